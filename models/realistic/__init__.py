@@ -1,0 +1,1 @@
+"""Realistic seeded inputs, normalised as each trained model's own package does."""

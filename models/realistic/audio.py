@@ -1,0 +1,70 @@
+"""Speech spoken by the Piper voice, for models that listen."""
+
+from functools import cache
+
+import numpy as np
+import onnxruntime
+from scipy import signal
+
+from ..feeds import Array, Feed, Rng, scaled
+from ..sources import Source
+from .speech import PIPER_CONFIG, PIPER_VOICE, load_json, piper_feed
+
+RATE = 16000
+VAD_CHUNK, VAD_CONTEXT = 512, 64
+MEL_BANDS, MEL_WINDOW, MEL_HOP, MEL_FRAMES = 80, 400, 160, 3000
+# Start of transcript, English, transcribe, no timestamps.
+WHISPER_PROMPT = [50258, 50259, 50359, 50363]
+
+
+@cache
+def load_session(source: Source) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # A single thread leaves no pool behind to disturb later timings.
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(source.path(), options, providers=["CPUExecutionProvider"])
+
+
+def utterance(rng: Rng) -> Array:
+    (waveform,) = load_session(PIPER_VOICE).run(None, piper_feed(rng, 2))
+    voice_rate = load_json(PIPER_CONFIG)["audio"]["sample_rate"]
+    speech = signal.resample_poly(waveform.ravel(), RATE, voice_rate)
+    return np.asarray(speech + rng.normal(0, 0.002, speech.shape), np.float32)
+
+
+def vad_feed(detector: Source, rng: Rng, scale: float) -> Feed:
+    """A chunk from the middle of a stream, with the state that the chunks before it left."""
+    speech = utterance(rng)
+    audio = np.stack([np.roll(speech, shift) for shift in rng.integers(len(speech), size=scaled(1, scale))])
+    feed: Feed = {"state": np.zeros((2, len(audio), 128), np.float32), "sr": np.array(RATE, np.int64)}
+    for start in range(0, 8 * VAD_CHUNK, VAD_CHUNK):
+        if start:
+            _, feed["state"] = load_session(detector).run(None, feed)
+        feed["input"] = audio[:, start : start + VAD_CONTEXT + VAD_CHUNK].copy()
+    return feed
+
+
+def mel_filters() -> Array:
+    """Slaney's filters: triangles of equal area, evenly spaced below 1 kHz and logarithmically above."""
+    knee, log_step = 15, np.log(6.4) / 27
+    mels = np.linspace(0, knee + np.log(RATE / 2 / 1000) / log_step, MEL_BANDS + 2)
+    edges = np.where(mels < knee, 1000 * mels / knee, 1000 * np.exp(log_step * (mels - knee)))
+    bins = np.fft.rfftfreq(MEL_WINDOW, 1 / RATE)
+    triangles = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    return np.stack([np.interp(bins, corners, [0, 2 / np.ptp(corners), 0]) for corners in triangles])
+
+
+def whisper_log_mel(audio: Array) -> Array:
+    padded = np.pad(np.pad(audio, (0, MEL_FRAMES * MEL_HOP - len(audio))), MEL_WINDOW // 2, mode="reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, MEL_WINDOW)[::MEL_HOP][:MEL_FRAMES]
+    power = np.abs(np.fft.rfft(frames * signal.get_window("hann", MEL_WINDOW))) ** 2
+    log_mel = np.log10(np.maximum(mel_filters() @ power.T, 1e-10))
+    return np.asarray((np.maximum(log_mel, log_mel.max() - 8) + 4) / 4, np.float32)
+
+
+def whisper_feed(rng: Rng, scale: float) -> Feed:
+    features = np.stack([whisper_log_mel(utterance(rng)) for _ in range(scaled(1, scale))])
+    return {
+        "input_features": features,
+        "decoder_input_ids": np.array([WHISPER_PROMPT] * len(features), np.int64),
+    }

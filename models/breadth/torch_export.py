@@ -1,0 +1,49 @@
+"""Exports a checkpoint with one of torch's two exporters."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import transformers
+
+from .checkpoints import Checkpoint
+
+TORCHSCRIPT_OPSET = 17
+
+
+class Logits(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """Gives a transformers model the positional tensors in, and one tensor out, that both exporters take."""
+
+    def __init__(self, model: Any, input_names: list[str]) -> None:
+        super().__init__()
+        self.model = model
+        self.input_names = input_names
+
+    def forward(self, first: Any, second: Any = None) -> Any:
+        return self.model(**dict(zip(self.input_names, (first, second), strict=False))).logits
+
+
+def load(checkpoint: Checkpoint) -> Any:
+    name, revision = checkpoint.repository.name, checkpoint.repository.revision
+    if checkpoint.transformers_class is None:
+        return timm.create_model(f"hf-hub:{name}@{revision}", pretrained=True)
+    model = getattr(transformers, checkpoint.transformers_class).from_pretrained(name, revision=revision)
+    model.config.use_cache = False
+    return Logits(model, list(checkpoint.dynamic_axes))
+
+
+def export(checkpoint: Checkpoint, path: Path, *, dynamo: bool) -> None:
+    axes = checkpoint.dynamic_axes
+    # A batch of two, because the exporters take a dimension of one for a constant.
+    feeds = checkpoint.feeds(2)
+    example = tuple(torch.cat([torch.from_numpy(feed[name]) for feed in feeds]) for name in axes)
+    options: dict[str, Any] = (
+        {"dynamic_shapes": tuple(axes.values()), "external_data": False, "verbose": False}
+        if dynamo
+        else {"dynamic_axes": axes, "opset_version": TORCHSCRIPT_OPSET}
+    )
+    model = load(checkpoint).eval()
+    torch.onnx.export(
+        model, example, path, input_names=list(axes), output_names=["logits"], dynamo=dynamo, **options
+    )

@@ -24,8 +24,8 @@ def run(name, count, scale=1):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_inputs_are_seeded_and_distinct(name):
-    feeds = ZOO[name].feeds(16, 0, 0.5) + ZOO[name].feeds(16, 1, 0.5)
-    np.testing.assert_equal(ZOO[name].feeds(1, 0, 0.5), feeds[:1])
+    feeds = ZOO[name].feeds(8, 0) + ZOO[name].feeds(8, 1)
+    np.testing.assert_equal(ZOO[name].feeds(1, 0), feeds[:1])
     assert len({b"".join(array.tobytes() for array in feed.values()) for feed in feeds}) == len(feeds)
 
 

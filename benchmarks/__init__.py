@@ -1,0 +1,1 @@
+"""Benchmarks of fuser beside its peers. Run them from the repository root."""

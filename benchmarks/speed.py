@@ -1,0 +1,142 @@
+"""python -m benchmarks.speed: fp32 speed over the original, for fuser, its peers and OpenVINO."""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from models.feeds import Feed
+
+from .error import largest_error
+from .runtimes import Runner, load_onnxruntime, load_openvino
+from .selection import HELD_OUT_SEED, TOOL_SEED, Subject, add_selection_arguments, selected_subjects
+from .table import cell, geometric_mean_cell, markdown_table
+from .timing import describe_machine, paired_speedup, time_rounds
+from .tools import PEERS, Tool, attempt, run_fuser, time_tool
+
+TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
+ORIGINAL, FUSER, OPENVINO = "original", "fuser", "OpenVINO"
+
+
+class Setting(NamedTuple):
+    threads: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    model: str
+    original_seconds: float
+    speedups: dict[str, float | None]
+    fuser_error: float | None
+    tool_seconds: dict[str, float | None]
+
+
+def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
+    add_selection_arguments(parser)
+    parser.add_argument("--threads", type=int, nargs="+", default=[2], help="fuser tunes for the first")
+    parser.add_argument("--scale", type=float, nargs="+", default=[1.0], help="timed size over the tuned one")
+    parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate and setting")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument("--no-tune", dest="tune", action="store_false")
+    parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
+    arguments = parser.parse_args()
+    return selected_subjects(parser, arguments), arguments
+
+
+def tools_for(subject: Subject, arguments: argparse.Namespace) -> dict[str, Tool]:
+    fuser = partial(
+        run_fuser,
+        samples=subject.model.feeds(TOOL_SAMPLES, TOOL_SEED),
+        threads=arguments.threads[0],
+        target=arguments.target,
+        tune=arguments.tune,
+        precision="fp32",
+    )
+    return {FUSER: fuser} | (PEERS if arguments.peers else {})
+
+
+def load_and_try(name: str, path: Path, threads: int, feed: Feed) -> Runner:
+    runner = load_openvino(path, threads) if name == OPENVINO else load_onnxruntime(path, threads)
+    runner(feed)
+    return runner
+
+
+def error_against(original: Path, runner: Runner, threads: int, feeds: list[Feed]) -> float:
+    reference = load_onnxruntime(original, threads, optimized=False)
+    return largest_error([reference(feed) for feed in feeds], [runner(feed) for feed in feeds])
+
+
+def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> dict[Setting, Measurement]:
+    """Run each tool once, then time what it wrote at every setting."""
+    original = subject.original(scratch)
+    tool_seconds = {
+        name: attempt(f"{subject.name}: {name}", time_tool, tool, original, scratch / f"{name}.onnx")
+        for name, tool in tools_for(subject, arguments).items()
+    }
+    files = {name: scratch / f"{name}.onnx" for name, seconds in tool_seconds.items() if seconds is not None}
+    if arguments.peers:
+        files[OPENVINO] = original
+
+    def measure_at(threads: int, scale: float) -> Measurement:
+        feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
+        runners = {ORIGINAL: load_onnxruntime(original, threads)}
+        for name, path in files.items():
+            if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feeds[0]):
+                runners[name] = runner
+        rounds = time_rounds(
+            {name: partial(run, feeds[0]) for name, run in runners.items()}, arguments.seconds
+        )
+        speedups = {
+            name: paired_speedup(rounds[ORIGINAL], rounds[name]) if name in rounds else None
+            for name in [*tool_seconds, *files]
+        }
+        error = None
+        if FUSER in runners:
+            error = attempt(
+                f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds
+            )
+        return Measurement(subject.name, median(rounds[ORIGINAL]), speedups, error, tool_seconds)
+
+    return {
+        Setting(*setting): measure_at(*setting) for setting in product(arguments.threads, arguments.scale)
+    }
+
+
+def speed_table(measurements: list[Measurement]) -> str:
+    rows = [
+        {"Model": measured.model, "Original ms": cell(measured.original_seconds * 1000)}
+        | {name: cell(speedup) for name, speedup in measured.speedups.items()}
+        | {"fuser error": cell(measured.fuser_error, "{:.0e}")}
+        | {f"{name} s": cell(seconds, "{:.1f}") for name, seconds in measured.tool_seconds.items()}
+        for measured in measurements
+    ]
+    means = {
+        name: geometric_mean_cell([measured.speedups[name] for measured in measurements])
+        for name in measurements[0].speedups
+    }
+    return markdown_table([*rows, {"Model": "**Geometric mean**"} | means])
+
+
+def main() -> int:
+    subjects, arguments = parse_arguments()
+    tables: dict[Setting, list[Measurement]] = {}
+    for number, subject in enumerate(subjects, 1):
+        print(f"[{number}/{len(subjects)}] {subject.name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as scratch:
+            for setting, measurement in measure(subject, Path(scratch), arguments).items():
+                tables.setdefault(setting, []).append(measurement)
+    print(f"Speed over the original on {describe_machine()}.")
+    for setting, measurements in tables.items():
+        print(f"\nThreads: {setting.threads}. Input scale: {setting.scale:g}.\n\n{speed_table(measurements)}")
+    return int(any(measured.fuser_error is None for table in tables.values() for measured in table))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,97 @@
+"""The public names, all of which are importable from `fuser` itself."""
+
+from onnx_ir import DataType, Model, Node, Value
+
+from fuser.context import Context
+from fuser.decisions import KEEP
+from fuser.errors import CheckError, InputError, Refusal, RewriteError, RunError, require
+from fuser.graph import (
+    Array,
+    Dim,
+    Dims,
+    constant,
+    dims,
+    graphs,
+    is_constant,
+    is_op,
+    is_used,
+    name_of,
+    operand,
+    operands,
+    optional_operand,
+    producer,
+    rank,
+    scalar,
+    size_of,
+    sole_user,
+    subgraphs,
+    walk,
+)
+from fuser.manager import PassManager, Result, optimize
+from fuser.operators import LINEAR, MICROSOFT, argument, attribute_key, attributes, is_pure, is_random
+from fuser.options import Options
+from fuser.pipeline import Pass, rule_pass
+from fuser.report import Report
+from fuser.rewriting.commit import remove_unused
+from fuser.rewriting.driver import Rule, rule
+from fuser.rewriting.patch import Patch
+from fuser.rewriting.pattern import AnyOf, Const, Op, is_close
+from fuser.shapes import infer_model
+
+__all__ = [
+    "KEEP",
+    "LINEAR",
+    "MICROSOFT",
+    "AnyOf",
+    "Array",
+    "CheckError",
+    "Const",
+    "Context",
+    "DataType",
+    "Dim",
+    "Dims",
+    "InputError",
+    "Model",
+    "Node",
+    "Op",
+    "Options",
+    "Pass",
+    "PassManager",
+    "Patch",
+    "Refusal",
+    "Report",
+    "Result",
+    "RewriteError",
+    "Rule",
+    "RunError",
+    "Value",
+    "argument",
+    "attribute_key",
+    "attributes",
+    "constant",
+    "dims",
+    "graphs",
+    "infer_model",
+    "is_close",
+    "is_constant",
+    "is_op",
+    "is_pure",
+    "is_random",
+    "is_used",
+    "name_of",
+    "operand",
+    "operands",
+    "optimize",
+    "optional_operand",
+    "producer",
+    "rank",
+    "remove_unused",
+    "require",
+    "rule",
+    "rule_pass",
+    "scalar",
+    "size_of",
+    "sole_user",
+    "subgraphs",
+    "walk",
+]

@@ -1,0 +1,40 @@
+"""All that a pass may know beyond the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from fuser.decisions import Decisions
+from fuser.graph import name_of
+from fuser.options import Options
+from fuser.report import PassRecord, Refused
+from fuser.runtime import Runtime
+from fuser.samples import Samples
+from fuser.targets import TARGETS, Target
+
+Progress = Callable[[str], None]
+"""Receives a short line on what is being done now."""
+
+
+@dataclass
+class Context:
+    options: Options
+    runtime: Runtime
+    samples: Samples
+    progress: Progress
+    decisions: Decisions = field(default_factory=Decisions)
+    records: dict[str, PassRecord] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the summary."""
+    record: PassRecord = field(default_factory=lambda: PassRecord(""))
+    """The running pass's part of the report."""
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.options.target]
+
+    def refused(self, rule: str, node: ir.Node, reason: str) -> None:
+        if reason:
+            output = name_of(node.outputs[0])
+            self.record.refused[f"{rule}@{output}"] = Refused(rule, node.name or output, reason)

@@ -1,0 +1,189 @@
+"""One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+import onnx_ir as ir
+
+from fuser import lossy, timing
+from fuser.context import Context, Progress
+from fuser.decisions import Decisions
+from fuser.errors import CheckError, RunError
+from fuser.files.save import stored_bytes
+from fuser.graph import walk
+from fuser.names import clone
+from fuser.options import Options
+from fuser.pipeline import Pass, run_passes
+from fuser.prepare import prepare
+from fuser.report import Latency, Plan, Report, Size, Verification
+from fuser.runtime import Runtime, Session, cpu_name, runtime_version
+from fuser.samples import Samples
+from fuser.targets import TARGETS
+from fuser.tuner import Tuner
+from fuser.verify import Verdict, Verifier
+
+_TIMING_SECONDS = 2.0
+
+
+@dataclass
+class Build:
+    """A model with the passes and decisions that made it."""
+
+    model: ir.Model
+    passes: Sequence[Pass]
+    context: Context
+
+    @property
+    def active(self) -> list[Pass]:
+        return [each for each in self.passes if self.context.records[each.name].rewrites]
+
+
+class Job:
+    def __init__(
+        self, original: ir.Model, passes: Sequence[Pass], options: Options, progress: Progress
+    ) -> None:
+        self.original, self.options, self.progress = original, options, progress
+        self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+        self.samples = Samples(original, options, self.runtime)
+        self.report = Report(options=options.recorded(), cpu=cpu_name(), onnxruntime=runtime_version())
+        self.plan = Plan.read(Path(options.plan)) if options.plan else None
+        self.report.left_out = dict(self.plan.left_out) if self.plan else {}
+        self.passes = [each for each in passes if each.name not in self.report.left_out]
+        opset = max((each.opset(options) for each in self.passes), default=0)
+        self.start = prepare(clone(original), options, self.samples, opset, self.report.notes)
+
+    def run(self) -> tuple[ir.Model, Report]:
+        exact = list(takewhile(lambda each: not each.lossy, self.passes))
+        build = self._build(exact, Decisions(self.plan.decisions if self.plan else None))
+        if self.options.tune and not self.runtime.stand_in:
+            try:
+                build = self._timed(build)
+            except RunError as error:
+                self.report.notes.append(f"Not timed: {error}")
+        build = self._verified(build)
+        if rest := self.passes[len(exact) :]:
+            build = lossy.lower(self, build, rest)
+        if self.runtime.stand_in:
+            if self.options.strict:
+                raise CheckError(self.runtime.stand_in)
+            self.report.notes.append(self.runtime.stand_in)
+        report, context = self.report, build.context
+        report.before, report.after = _size(self.original), _size(build.model)
+        report.passes, report.decisions = context.records, context.decisions.made
+        report.notes += context.notes
+        return build.model, report
+
+    def _build(self, passes: Sequence[Pass], decisions: Decisions) -> Build:
+        build = Build(clone(self.start), passes, self._context(decisions))
+        run_passes(build.model, passes, build.context)
+        return build
+
+    def _context(self, decisions: Decisions) -> Context:
+        return Context(self.options, self.runtime, self.samples, self.progress, decisions)
+
+    def _without(self, build: Build, unwanted: Sequence[Pass]) -> Build:
+        passes = [each for each in build.passes if each not in unwanted]
+        return self._build(passes, Decisions(build.context.decisions.made))
+
+    @cached_property
+    def baseline(self) -> Session:
+        return self.runtime.load(self.original)
+
+    def time(self, baseline: Session, build: Build, resolution: float | None = None) -> timing.Comparison:
+        self.progress("timing the whole model")
+        candidate = self.runtime.load(build.model)
+        return timing.compare(baseline, candidate, self.samples.feeds[0], _TIMING_SECONDS, resolution)
+
+    def _timed(self, build: Build) -> Build:
+        """The fastest build that tuning finds, and never one that is slower than the original."""
+        self.baseline.run(self.samples.feeds[0])
+        self.report.inputs = self.samples.describe()
+        if self.plan is None and build.context.decisions.made:
+            build = self._tuned(build)
+        found = self.time(self.baseline, build, resolution=0.03)
+        if found.slower and self.plan is None:
+            build = self._without_costly_passes(build)
+            found = self.time(self.baseline, build, resolution=0.03)
+        self.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
+        return build
+
+    def _tuned(self, default: Build) -> Build:
+        tuner = Tuner(default.passes, self._context(Decisions()))
+        tuned = self._build(default.passes, Decisions(judge=tuner.judge))
+        made = tuned.context.decisions.made
+        if all(decision.chosen == decision.default for decision in made.values()):
+            return tuned
+        if self.time(self.runtime.load(default.model), tuned).speedup > 1:
+            return tuned
+        self.report.notes.append("The choices that won in their regions lost on the whole model.")
+        overruled = {key: replace(decision, chosen=decision.default) for key, decision in made.items()}
+        return self._build(default.passes, Decisions(overruled))
+
+    def _without_costly_passes(self, build: Build) -> Build:
+        for suspect in reversed(build.active):
+            trial = self._without(build, [suspect])
+            if self.time(self.runtime.load(build.model), trial).faster:
+                self.report.left_out[suspect.name], build = "it made the model slower", trial
+                if not self.time(self.baseline, build).slower:
+                    return build
+        if not self.time(self.baseline, build).slower:  # the first verdict was a disturbance
+            return build
+        self.report.left_out |= {each.name: "the result was slower" for each in build.passes}
+        return self._without(build, build.passes)
+
+    def _verified(self, build: Build) -> Build:
+        """The build without any pass that changes the answers."""
+        if not self.options.verify:
+            self.report.verification = Verification(reason="--no-verify was given")
+            return build
+        self.progress("verifying")
+        try:
+            verifier = Verifier(self.original, self.runtime, [*self.samples.feeds, *self.samples.other_sizes])
+            self.report.inputs = self.samples.describe()
+            while (verdict := verifier.check(build.model)).mismatch:
+                build = self._without(build, [self._guilty_pass(build, verifier, verdict)])
+                self.report.latency = None
+        except RunError as error:
+            if self.options.strict:
+                raise CheckError(f"not verified: {error}") from error
+            self.report.verification = Verification(reason=f"the original does not run here: {error}")
+            return build
+        if verdict.runtime_bug:
+            self.report.notes.append(
+                f"onnxruntime's own optimizations get the original wrong too ({verdict.runtime_bug})."
+            )
+        self.report.verification = Verification(
+            verified=True,
+            provider=self.runtime.provider,
+            runs=verdict.runs,
+            inner_tensors=verdict.inner_tensors,
+            largest_error=verdict.largest_error,
+            tolerance=verifier.tolerance,
+        )
+        return build
+
+    def _guilty_pass(self, build: Build, verifier: Verifier, verdict: Verdict) -> Pass:
+        """Bisect for the first pass whose joining the pipeline makes the result wrong."""
+        self.progress("looking for the pass that changed the answers")
+        suspects = build.active
+        if not suspects:
+            raise CheckError(f"the model changes its answers without any pass: {verdict.mismatch}")
+        right, wrong = 0, len(suspects)
+        while wrong - right > 1:
+            middle = (right + wrong) // 2
+            if verifier.check(self._without(build, suspects[middle:]).model).mismatch:
+                wrong = middle
+            else:
+                right = middle
+        guilty = suspects[right]
+        if self.options.strict:
+            raise CheckError(f"the pass {guilty.name} is wrong here: {verdict.mismatch}")
+        self.report.left_out[guilty.name] = f"it was wrong: {verdict.mismatch}"
+        return guilty
+
+
+def _size(model: ir.Model) -> Size:
+    return Size(sum(1 for _ in walk(model.graph)), stored_bytes(model))

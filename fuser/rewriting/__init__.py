@@ -1,0 +1,1 @@
+"""Patterns, patches and the driver that applies them."""

@@ -1,0 +1,145 @@
+"""Checks a finished patch and writes it into the graph."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from fuser.errors import require
+from fuser.graph import constant, dims, is_constant, is_used, operands, subgraphs, walk
+from fuser.operators import attribute_key
+from fuser.rewriting.patch import Patch
+from fuser.shapes import propagate, set_dims
+
+Replacements = Mapping[Value, Value]
+
+
+def require_exclusive(inner: Iterable[Node], replaced: Iterable[Node | None]) -> None:
+    """Refuse unless the inner nodes die with the replaced ones: their work would be done twice."""
+    inner = set(inner).difference(replaced := set(replaced))
+    dying = inner | replaced
+    for value in (value for node in inner for value in node.outputs):
+        private = not value.is_graph_output() and dying.issuperset(value.consumers())
+        require(private, "an inner value is needed elsewhere")
+
+
+def check(patch: Patch, replacements: Replacements) -> None:
+    """Refuse a patch that changes nothing, changes a type or shape, or leaves its inner nodes alive."""
+    require(not all(_is_same(old, new, patch) for old, new in replacements.items()))
+    for old, new in replacements.items():
+        require(old.graph is patch.root.graph, "it spans two graphs")
+        require(None in (old.type, new.type) or old.type == new.type, "the type would change")
+        before, after = dims(old), dims(new)
+        if before is not None and after is not None:
+            pairs = zip(before, after, strict=False)
+            clash = any(a != b and isinstance(a, int) and isinstance(b, int) for a, b in pairs)
+            require(len(before) == len(after) and not clash, "the shape would change")
+    require_exclusive(patch.taken, [*patch.nodes, *(old.producer() for old in replacements)])
+
+
+def commit(patch: Patch, replacements: Replacements) -> list[Node]:
+    """Apply a checked patch, and return the nodes at which rules may now match."""
+    graph = patch.root.graph
+    assert graph is not None
+    made = {*patch.constants, *(value for node in patch.nodes for value in node.outputs)}
+    plan = {old: _output_for(old, new, made, patch) for old, new in replacements.items()}
+    graph.insert_before(patch.root, patch.nodes)
+    users = [user for old in plan for user in old.consumers()]
+    for old, (new, inherits) in plan.items():
+        if inherits:
+            _inherit(old, new)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    for value in patch.constants:
+        if is_used(value) and value.const_value is not None:
+            value.const_value.name = value.name
+            graph.register_initializer(value)
+    for node in patch.nodes:
+        patch.model.opset_imports.setdefault(node.domain, node.version or 1)
+    feeders = remove_unused([*(old.producer() for old in plan), *patch.nodes])
+    propagate(user for user in users if user.graph is not None)
+    return [node for node in (*patch.nodes, *users, *feeders) if node.graph is not None]
+
+
+def remove_unused(nodes: Iterable[Node | None]) -> list[Node]:
+    """Remove those of the nodes that nothing needs, and all that only they needed. Return what fed them."""
+    pending, feeders = list(nodes), []
+    while pending:
+        node = pending.pop()
+        if node is None or node.graph is None:
+            continue
+        if any(map(is_used, node.outputs)):
+            feeders.append(node)
+            continue
+        for dying in (*(inner for body in subgraphs(node) for inner in walk(body)), node):
+            inputs = operands(dying)
+            for index in range(len(dying.inputs)):
+                dying.replace_input_with(index, None)
+            for value in inputs:
+                if not value.is_initializer():
+                    pending.append(value.producer())
+                elif is_constant(value) and not is_used(value) and value.graph is not None:
+                    value.graph.initializers.pop(value.name or "")
+        for body in subgraphs(node):
+            body.remove(list(body))  # so that work lists drop them
+        node.graph.remove(node)
+    return feeders
+
+
+def _output_for(old: Value, new: Value, made: set[Value], patch: Patch) -> tuple[Value, bool]:
+    """The value that takes `old`'s place, and whether it takes its name too."""
+    if new in made and not (old.is_graph_output() and new.producer() is None and _is_nested(old, patch)):
+        made.remove(new)
+        return new, True
+    if not old.is_graph_output():
+        return new, False
+    source = new.producer()
+    if source is not None and source.graph is old.graph and not new.is_graph_output():
+        return new, True
+    return patch.op("Identity", new), True
+
+
+def _needs_identity(old: Value, new: Value) -> bool:
+    """Whether a graph output can only get an existing value's numbers through an Identity node."""
+    source = new.producer()
+    foreign = new.graph is not None and (source is None or source.graph is not old.graph)
+    return old.is_graph_output() and (foreign or new.is_graph_output())
+
+
+def _is_nested(value: Value, patch: Patch) -> bool:
+    return value.graph is not patch.model.graph
+
+
+def _inherit(old: Value, new: Value) -> None:
+    source, target = old.producer(), new.producer()
+    if source is not None and target is not None and target.name == new.name:
+        target.name, target.doc_string = source.name if old.index() == 0 else target.name, source.doc_string
+        target.metadata_props.update(source.metadata_props)
+    new.name, new.doc_string = old.name, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    new.type = old.type or new.type
+    if new.const_value is None or old.is_graph_output():
+        new.shape = old.shape
+    set_dims(new, dims(old))
+
+
+def _is_same(old: Value | None, new: Value | None, patch: Patch) -> bool:
+    """Whether the patch only spells out again what the graph has. Canonical forms rely on this to stop."""
+    if old is new or old is None or new is None:
+        return old is new
+    before, after = old.producer(), new.producer()
+    if before is patch.root and before.op_type == "Identity" and _needs_identity(old, new):
+        return before.inputs[0] is new
+    if new in patch.constants:
+        if before is patch.root or not is_constant(old) or (old.type, dims(old)) != (new.type, dims(new)):
+            return False
+        a, b = constant(old), constant(new)
+        return a is not None and b is not None and np.array_equal(a, b)
+    return (
+        before is not None
+        and after is not None
+        and after.graph is None
+        and (before.op_identifier(), old.index()) == (after.op_identifier(), new.index())
+        and attribute_key(before) == attribute_key(after)
+        and len(before.inputs) == len(after.inputs)
+        and all(_is_same(a, b, patch) for a, b in zip(before.inputs, after.inputs, strict=True))
+    )

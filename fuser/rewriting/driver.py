@@ -1,0 +1,101 @@
+"""Rules, and the work list that applies them until none fires."""
+
+import inspect
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from fuser.errors import Refusal, RewriteError, require
+from fuser.graph import is_used, walk
+from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
+from fuser.rewriting.patch import Patch
+from fuser.rewriting.pattern import Match, Op
+
+if TYPE_CHECKING:
+    from fuser.context import Context
+
+Rewrite = Callable[..., Value | Sequence[Value] | Mapping[Value, Value]]
+_REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: Op | None
+    rewrite: Rewrite
+    parameters: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.rewrite.__name__
+
+
+def rule(pattern: Op | None) -> Callable[[Rewrite], Rule]:
+    """Make a rule of a function that takes a `Patch` and, by name, what the pattern binds.
+
+    It returns the root's new output, a list if the root has several, or a dict from any old values of the
+    root's graph to new ones. It gives up through `require`. With no pattern it is tried on every node.
+    """
+    return lambda rewrite: Rule(pattern, rewrite, tuple(inspect.signature(rewrite).parameters)[1:])
+
+
+class Rewriter:
+    """Applies a set of rules to a model and its subgraphs, and returns the number of rewrites."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._everywhere = [each for each in rules if each.pattern is None]
+        self._by_root: dict[str, list[Rule]] = defaultdict(self._everywhere.copy)
+        for each in rules:
+            for op_type in each.pattern.op_types if each.pattern else ():
+                self._by_root[op_type].append(each)
+
+    def __call__(self, model: ir.Model, context: "Context") -> int:
+        nodes = list(walk(model.graph))
+        limit = _REWRITES_PER_NODE * (len(nodes) + 10)
+        pending = deque(node for node in nodes if self._rules_for(node))
+        count, out_of_order = 0, False
+        while pending:
+            node = pending.popleft()
+            if node.graph is None or (found := self._first_patch(node, model, context)) is None:
+                continue
+            patch, replacements = found
+            count += 1
+            if count > limit:
+                patch.discard()
+                raise RewriteError(f"rules undo each other: {patch.rule} keeps firing")
+            out_of_order |= any(old.producer() is not node for old in replacements)
+            pending.extendleft(reversed(dict.fromkeys(commit(patch, replacements))))
+        if out_of_order:
+            model.graph.sort()
+        return count
+
+    def _rules_for(self, node: Node) -> list[Rule]:
+        return self._by_root.get(node.op_type, self._everywhere)
+
+    def _first_patch(
+        self, node: Node, model: ir.Model, context: "Context"
+    ) -> tuple[Patch, Replacements] | None:
+        for each in self._rules_for(node):
+            for match in each.pattern.matches(node, Match(node)) if each.pattern else [Match(node)]:
+                patch = Patch(model, context, match, each.name)
+                try:
+                    require_exclusive(match.inner, [node])
+                    result = each.rewrite(patch, *map(match.argument, each.parameters))
+                    replacements = _as_replacements(node, result)
+                    check(patch, replacements)
+                    return patch, replacements
+                except Refusal as refusal:
+                    patch.discard()
+                    context.refused(each.name, node, str(refusal))
+        return None
+
+
+def _as_replacements(root: Node, result: Value | Sequence[Value] | Mapping[Value, Value]) -> Replacements:
+    if isinstance(result, Mapping):
+        return {old: new for old, new in result.items() if old is not new and is_used(old)}
+    values = [result] if isinstance(result, Value) else result
+    require(not any(map(is_used, root.outputs[len(values) :])), "another of its outputs is in use")
+    return {old: new for old, new in zip(root.outputs, values, strict=False) if is_used(old)}

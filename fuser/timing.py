@@ -1,0 +1,72 @@
+"""Paired timing that stays right on a noisy machine."""
+
+import math
+import time
+from dataclasses import dataclass
+from statistics import median
+
+from fuser.runtime import Feeds, Session
+
+_FEWEST_PAIRS = 7
+_CONFIDENCE_Z = 2.4  # about 98%
+NOISE = 0.01
+"""A change smaller than this is no change, however often it repeats."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How much faster a candidate is than a baseline, with a confidence interval."""
+
+    baseline_ms: float
+    candidate_ms: float
+    speedup: float
+    low: float
+    high: float
+
+    @property
+    def faster(self) -> bool:
+        return self.low > 1 and self.speedup > 1 + NOISE
+
+    @property
+    def slower(self) -> bool:
+        return self.high < 1 and self.speedup < 1 - NOISE
+
+
+def compare(
+    baseline: Session, candidate: Session, feeds: Feeds, seconds: float, resolution: float | None = None
+) -> Comparison:
+    """Time two sessions in turns, until the verdict is clear or `seconds` are spent.
+
+    With a `resolution`, go on until the speedup itself is known to within that fraction.
+    """
+    for session in (baseline, candidate, baseline, candidate):
+        session.run(feeds)  # the first run allocates, and the second plans the memory
+    deadline = time.perf_counter() + seconds
+    pairs: list[tuple[float, float]] = []
+    while True:
+        for _ in range(_FEWEST_PAIRS):
+            if len(pairs) % 2:
+                pairs.append((_time(baseline, feeds), _time(candidate, feeds)))
+            else:
+                pairs.append((_time(candidate, feeds), _time(baseline, feeds))[::-1])
+        found = _summarize(pairs)
+        if resolution is None:
+            clear = found.low > 1 + NOISE or found.high < 1 - NOISE or found.high - found.low < NOISE
+        else:
+            clear = found.high / found.low < 1 + resolution
+        if (clear and len(pairs) > _FEWEST_PAIRS) or time.perf_counter() > deadline:
+            return found
+
+
+def _time(session: Session, feeds: Feeds) -> float:
+    start = time.perf_counter()
+    session.run(feeds)
+    return (time.perf_counter() - start) * 1000
+
+
+def _summarize(pairs: list[tuple[float, float]]) -> Comparison:
+    """The median ratio and the sign test's interval for it, which outliers cannot move."""
+    ratios = sorted(before / after for before, after in pairs)
+    outside = max(0, int((len(ratios) - _CONFIDENCE_Z * math.sqrt(len(ratios))) / 2))
+    before, after = zip(*pairs, strict=True)
+    return Comparison(median(before), median(after), median(ratios), ratios[outside], ratios[-1 - outside])

@@ -1,0 +1,5 @@
+"""Passes that keep tensors in onnxruntime's blocked layout."""
+
+from fuser import Pass
+
+PASSES: list[Pass] = []

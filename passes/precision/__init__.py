@@ -1,0 +1,5 @@
+"""Lossy passes."""
+
+from . import half, int8
+
+PASSES = [*half.PASSES, *int8.PASSES]

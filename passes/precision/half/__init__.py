@@ -1,0 +1,5 @@
+"""Half precision."""
+
+from fuser import Pass
+
+PASSES: list[Pass] = []

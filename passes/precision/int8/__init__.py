@@ -1,0 +1,5 @@
+"""8-bit integers."""
+
+from fuser import Pass
+
+PASSES: list[Pass] = []

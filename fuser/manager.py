@@ -1,5 +1,6 @@
 """The Python entry points."""
 
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,13 @@ import onnx_ir as ir
 from fuser import files
 from fuser.context import Progress
 from fuser.job import Job
-from fuser.options import Options, PathLike
+from fuser.keywords import listed, parse_options
+from fuser.options import PathLike
 from fuser.pipeline import Pass, select
 from fuser.report import Report
+from fuser.reporting.output import report_paths, write_report
+
+Passes = Iterable[Pass | str] | Pass | str
 
 
 class Result:
@@ -34,18 +39,29 @@ class Result:
 class PassManager:
     """Runs passes, given as objects or by name, in order. Without any it runs the default pipeline."""
 
-    def __init__(self, passes: Iterable[Pass | str] | None = None) -> None:
-        self.passes = None if passes is None else list(passes)
+    def __init__(self, passes: Passes | None = None) -> None:
+        self.passes = None if passes is None else listed(passes)
 
-    def run(self, model: files.Source, *, progress: Progress | None = None, **options: Any) -> Result:
-        """Optimize a copy of `model`. The keywords are the fields of `Options`."""
-        settings = Options(**options)
+    def run(
+        self,
+        model: files.Source,
+        *,
+        report: PathLike | Iterable[PathLike] | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Result:
+        """Optimize a copy of `model` and write the `report` files. Other keywords are as in `Options`."""
+        settings = parse_options(options)
         passes = select(self.passes, settings)
-        optimized, report = Job(files.load(model), passes, settings, progress or (lambda _: None)).run()
-        report.model = str(model) if isinstance(model, str | Path) else optimized.graph.name or ""
-        return Result(optimized, report)
+        source = [os.fspath(model)] if isinstance(model, str | os.PathLike) else []
+        reports = report_paths(report or [], models=source)
+        optimized, found = Job(files.load(model), passes, settings, progress or (lambda _: None)).run()
+        found.model = source[0] if source else optimized.graph.name or ""
+        for path in reports:
+            write_report(found, path)
+        return Result(optimized, found)
 
 
-def optimize(model: files.Source, *, passes: Iterable[Pass | str] | None = None, **options: Any) -> Result:
+def optimize(model: files.Source, *, passes: Passes | None = None, **options: Any) -> Result:
     """Make a model faster and check its answers. Raises `InputError` for a bad model, sample or option."""
     return PassManager(passes).run(model, **options)

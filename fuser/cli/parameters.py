@@ -1,0 +1,63 @@
+"""The options of the commands, with their help."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def _names(help: str) -> Any:
+    return Option(metavar="A,B", help=help)
+
+
+def _flag(name: str, help: str) -> Any:
+    return Option(name, help=help)
+
+
+Target = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="onnx: standard operators only. cpu, cuda, openvino: also that provider's own operators.",
+    ),
+]
+Precision = Annotated[str, Option(metavar="TYPE", help="fp32 (keep every type), fp16, bf16 or int8.")]
+Samples = Annotated[
+    Path | None,
+    Option(
+        metavar="PATH",
+        help="Real inputs: a folder of .npz files or of test_data_set_N folders, or one .npz or .npy. "
+        "Default: seeded random inputs.",
+    ),
+]
+Shape = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=1x3x640x640", help="The size of a random input. May be repeated."),
+]
+FixShape = Annotated[bool, _flag("--fix-shape", "Write the samples' sizes into the model.")]
+FreezeWeights = Annotated[
+    bool, _flag("--freeze-weights", "Treat initializers that are also inputs as constants.")
+]
+Passes = Annotated[list[str] | None, _names("Only these passes or stages, in this order.")]
+Skip = Annotated[list[str] | None, _names("Leave out these passes or stages.")]
+BlockOps = Annotated[list[str] | None, _names("Keep these operator types in fp32.")]
+BlockNodes = Annotated[list[str] | None, _names("Keep these nodes (names or globs) in fp32.")]
+AllowOps = Annotated[list[str] | None, _names("Take these operator types off the default blocklist.")]
+ConvertIo = Annotated[bool, _flag("--convert-io", "Give the inputs and outputs the half type too.")]
+FullRangeWeights = Annotated[
+    bool, _flag("--full-range-weights", "Use all 8 bits for int8 weights. Wrong on x86 CPUs without VNNI.")
+]
+Metric = Annotated[str, Option(metavar="NAME", help="How error is measured: auto, max, cosine, top1 or iou.")]
+Tolerance = Annotated[float | None, Option(metavar="ERROR", help="The largest error to accept.")]
+Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")]
+NoTune = Annotated[bool, _flag("--no-tune", "Time nothing, so that every run writes the same bytes.")]
+Plan = Annotated[Path | None, Option(metavar="FILE", help="Replay the choices in an earlier JSON report.")]
+NoVerify = Annotated[bool, _flag("--no-verify", "Skip the final check of the answers.")]
+Strict = Annotated[
+    bool,
+    _flag("--strict", "Exit with 1 and write nothing if the result is not verified or a pass was wrong."),
+]
+Threads = Annotated[int | None, Option(metavar="N", help="Threads for timing. Default: onnxruntime's own.")]
+Report = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Write a .json or .html report. May be repeated.")
+]

@@ -1,0 +1,55 @@
+"""Printing. Every string passes through here, so a name from a model is never markup or a control code."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from fuser.text import printable
+
+_WIDTH_IN_A_PIPE = 10_000  # so that no line is broken
+
+
+def line(text: str = "", style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def table(
+    rows: Iterable[Sequence[str | Text]], headers: Sequence[str] = (), numbers: Sequence[int] = ()
+) -> Table:
+    """`numbers` are the columns to align right."""
+    cells = [[line(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    columns = [
+        Column(header, justify="right" if index in numbers else "left", overflow="fold")
+        for index, header in enumerate(headers or [""] * max(map(len, cells), default=0))
+    ]
+    built = Table(*columns, box=None, pad_edge=False, show_header=bool(headers))
+    for row in cells:
+        built.add_row(*row)
+    return built
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
+    with console.capture() as captured:
+        console.print(*parts, sep="\n")
+    text = "\n".join(row.rstrip() for row in captured.get().splitlines())
+    print(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Shows the current step and the time spent, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    # Drawn seldom, since drawing competes with the model being timed.
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=3) as display:
+        task = display.add_task("loading")
+        yield lambda step: display.update(task, description=printable(step))

@@ -1,0 +1,1 @@
+"""A report in words, as a page and as a file."""

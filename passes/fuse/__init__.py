@@ -1,5 +1,5 @@
 """Passes that do the same with less arithmetic, on any target."""
 
-from fuser import Pass
+from . import activations, fold_affine
 
-PASSES: list[Pass] = []
+PASSES = [activations.PASS, fold_affine.PASS]

@@ -56,7 +56,11 @@ CHECKPOINTS = {
     "whisper-tiny": Checkpoint(
         repository=HubRepository("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"),
         transformers_class="WhisperForConditionalGeneration",
-        dynamic_axes={"input_features": {0: "batch"}, "decoder_input_ids": ANY_SEQUENCE},
+        dynamic_axes={
+            "input_features": {0: "batch"},
+            "decoder_input_ids": ANY_SEQUENCE,
+            "decoder_attention_mask": ANY_SEQUENCE,
+        },
         make_feed=audio.whisper_feed,
     ),
 }

@@ -20,8 +20,8 @@ class Logits(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         self.model = model
         self.input_names = input_names
 
-    def forward(self, first: Any, second: Any = None) -> Any:
-        return self.model(**dict(zip(self.input_names, (first, second), strict=False))).logits
+    def forward(self, first: Any, second: Any = None, third: Any = None) -> Any:
+        return self.model(**dict(zip(self.input_names, (first, second, third), strict=False))).logits
 
 
 def load(checkpoint: Checkpoint) -> Any:

@@ -64,7 +64,5 @@ def whisper_log_mel(audio: Array) -> Array:
 
 def whisper_feed(rng: Rng, scale: float) -> Feed:
     features = np.stack([whisper_log_mel(utterance(rng)) for _ in range(scaled(1, scale))])
-    return {
-        "input_features": features,
-        "decoder_input_ids": np.array([WHISPER_PROMPT] * len(features), np.int64),
-    }
+    ids = np.array([WHISPER_PROMPT] * len(features), np.int64)
+    return {"input_features": features, "decoder_input_ids": ids, "decoder_attention_mask": np.ones_like(ids)}

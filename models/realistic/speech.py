@@ -23,6 +23,8 @@ PIPER_CONFIG = HubFile(
 )
 # Noise, duration and duration noise: without noise the voice's random operators have no effect.
 PIPER_SCALES = (0, 1, 0)
+# A stand-in for a voice file. Most random styles make the waveform explode; this one keeps it near +-1.
+KOKORO_STYLE_SEED = 22
 
 IPA_WORDS = (
     "ˈoʊld nˈuː bˈɪɡ smˈɔːl ɹˈɛd kwˈɪk hˈæpi ɡɹˈiːn tˈɔːl jˈʌŋ wˈaɪz ʃˈaɪ "  # noqa: RUF001
@@ -57,11 +59,10 @@ def piper_feed(rng: Rng, scale: float) -> Feed:
 
 
 def kokoro_feed(tokenizer: Source, rng: Rng, scale: float) -> Feed:
-    """The style is drawn at random, at about the size of a real voice's."""
     vocabulary = load_json(tokenizer)["model"]["vocab"]
     ids = [vocabulary[symbol] for symbol in f"${phonemes(rng, scaled(24, scale))}$"]
     return {
         "input_ids": np.array([ids], np.int64),
-        "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32),
+        "style": np.random.default_rng(KOKORO_STYLE_SEED).normal(0, 0.15, (1, 256)).astype(np.float32),
         "speed": np.ones(1, np.float32),
     }

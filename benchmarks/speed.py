@@ -16,7 +16,7 @@ from .error import largest_error
 from .runtimes import Runner, load_onnxruntime, load_openvino
 from .selection import HELD_OUT_SEED, TOOL_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
-from .timing import describe_machine, paired_speedup, time_rounds
+from .timing import describe_machine, is_noisy, paired_speedup, time_rounds
 from .tools import PEERS, Tool, attempt, run_fuser, time_tool
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
@@ -93,6 +93,8 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
         rounds = time_rounds(
             {name: partial(run, feeds[0]) for name, run in runners.items()}, arguments.seconds
         )
+        if any(map(is_noisy, rounds.values())):
+            print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
         speedups = {
             name: paired_speedup(rounds[ORIGINAL], rounds[name]) if name in rounds else None
             for name in [*tool_seconds, *files]

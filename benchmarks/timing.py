@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 MIN_ROUNDS = 7
+NOISY_SPREAD = 0.2
 TURN_SECONDS = 0.03
 # OpenVINO's threads spin for a moment after a run, and have no setting that stops them.
 SETTLE_SECONDS = 0.005
@@ -53,3 +54,9 @@ def time_rounds(candidates: Mapping[str, Callable[[], object]], seconds: float) 
 def paired_speedup(baseline: list[float], candidate: list[float]) -> float:
     """The median of the ratios within rounds, from which the machine's slow spells cancel."""
     return median(before / after for before, after in zip(baseline, candidate, strict=True))
+
+
+def is_noisy(rounds: list[float]) -> bool:
+    """Whether one candidate's times spread so far that something else was probably running."""
+    low, middle, high = quantiles(rounds)
+    return high - low > NOISY_SPREAD * middle

@@ -6,6 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
+pytest.importorskip("skimage", reason="needs the zoo extra")
+pytest.importorskip("tokenizers", reason="needs the zoo extra")
+
 from models.agreement import MAP_THRESHOLD, ctc_decode
 from models.realistic.documents import padded_line, render_line
 from models.zoo import ZOO

@@ -50,13 +50,13 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
 
 def _fix_shape(model: ir.Model, samples: Samples) -> None:
     try:
-        feeds = samples.feeds
+        given = samples.shapes
     except RunError as error:
         raise InputError(f"--fix-shape needs --shape or --samples here: {error}") from error
     for value in required_inputs(model.graph):
         if not isinstance(value.type, ir.TensorType):
             continue
-        shapes = {sample[name_of(value)].shape for sample in feeds}
+        shapes = {sample[name_of(value)] for sample in given}
         if len(shapes) > 1:
             raise InputError(f"--fix-shape needs samples of one size, but {value.name} has {sorted(shapes)}")
         value.shape = ir.Shape(shapes.pop())

@@ -1,5 +1,5 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
-from fuser.samples.source import Samples
+from fuser.samples.source import Sample, Samples
 
-__all__ = ["Samples"]
+__all__ = ["Sample", "Samples"]

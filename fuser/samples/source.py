@@ -1,51 +1,187 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 import onnx_ir as ir
 
-from fuser.errors import RunError
+from fuser.errors import InputError, RunError
 from fuser.graph import dims, name_of, required_inputs
+from fuser.limits import SAMPLE_BYTES
 from fuser.options import Options
 from fuser.runtime import Feeds, Runtime
+from fuser.samples import stored
+from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
+from fuser.samples.noise import Noise
+from fuser.samples.sizes import Layout, Size
+
+
+class Sample(dict[str, Any]):
+    """Feeds that the user gave. If the original fails on them, `label` says whose fault that is."""
+
+    label: str
+
+
+class _StoredFeeds(Sequence[Feeds]):
+    """Reads a sample each time that it is asked for, so that memory does not grow with their number."""
+
+    def __init__(self, samples: Sequence[stored.Stored], inputs: Sequence[ir.Value]) -> None:
+        self._samples, self._inputs = samples, inputs
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    @overload
+    def __getitem__(self, index: int) -> Feeds: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Feeds]: ...
+    def __getitem__(self, index: int | slice) -> Feeds | Sequence[Feeds]:
+        if isinstance(index, slice):
+            return _StoredFeeds(self._samples[index], self._inputs)
+        source = self._samples[index]
+        sample = Sample(fit(source.label, source.read(), self._inputs))
+        sample.label = source.label
+        return sample
 
 
 class Samples:
-    """The user's samples, or else seeded random inputs at a size that the model runs at."""
+    """The user's samples, or else seeded random inputs at a size that the model runs at.
+
+    Given samples are checked at once. Nothing is generated or run until `feeds` is asked for.
+    """
 
     def __init__(self, model: ir.Model, options: Options, runtime: Runtime) -> None:
         self._model, self._options, self._runtime = model, options, runtime
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
+        self._required = required_inputs(model.graph)
+        overridable = [] if options.freeze_weights else [v for v in model.graph.inputs if v.is_initializer()]
+        inputs = [*self._required, *overridable]
+        _check_shape_option(options.shape, self._required)
+        found = stored.find(options.samples, inputs) if self.real else []
+        self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found]
+        self._given = _StoredFeeds(found, inputs)
 
-    @cached_property
+    @property
     def feeds(self) -> Sequence[Feeds]:
-        """Raises RunError if there are no samples and the model runs at no size that was tried."""
-        given = self._options.samples
-        if given is None:
-            return [self._random(32)]
-        if isinstance(given, Mapping):
-            return [given]
-        if isinstance(given, Sequence) and not isinstance(given, str):
-            return given
-        return [dict(np.load(path)) for path in sorted(Path(given).glob("*.npz"))]
+        """Raises RunError if there are no samples and the model runs at no size that was tried.
+
+        Given samples are read on each access, and a slice of them is as lazy.
+        """
+        if self.real:
+            return self._given
+        if isinstance(self._random, RunError):
+            raise self._random
+        return [self._random]
+
+    @property
+    def shapes(self) -> Sequence[Mapping[str, Shape]]:
+        """The shapes of each sample's tensors. The model runs only if nothing else tells them."""
+        if self.real:
+            return self._shapes
+        return [next(self._layout.first_shapes())[1] if self._sizes_are_given else _shapes_of(self.feeds[0])]
 
     @cached_property
     def other_sizes(self) -> Sequence[Feeds]:
         """Inputs of a second size, for verification, where dimensions are dynamic."""
-        return []
+        dynamic = [value for value in self._required if not _is_static(value)]
+        if self._options.fix_shape or not dynamic:
+            return []
+        first = self.feeds[0]
+        guesses = [*self._layout.first_shapes()][:1] if self.real and self._options.shape else []
+        guesses += self._layout.second_shapes(self.shapes[0])
+        new = [(size, shapes) for size, shapes in guesses if not shapes.items() <= self.shapes[0].items()]
+        # What a user gave for a static input may be a setting that noise cannot stand in for.
+        kept = {n: each for n, each in first.items() if self.real and n not in set(map(name_of, dynamic))}
+        try:
+            return [self._first_that_runs(new, kept, second=True)]
+        except RunError:
+            return []
 
     def describe(self) -> str:
-        return f"{len(self.feeds)} samples" if self.real else "random"
+        if self.real:
+            return f"{len(self._given)} sample{'s' * (len(self._given) != 1)}"
+        sizes = [f"{name}={spelled(shape)}" for name, shape in self.shapes[0].items()]
+        more = f" and {len(sizes) - 4} more" if len(sizes) > 4 else ""
+        return f"random inputs ({', '.join(sizes[:4])}{more})" if sizes else "random inputs"
 
-    def _random(self, size: int) -> Feeds:
-        rng, feeds = np.random.default_rng(0), {}
-        for value in required_inputs(self._model.graph):
-            if value.dtype is None or (shape := dims(value)) is None:
-                raise RunError(f"no random input suits {value.name}")
-            sizes = [d if isinstance(d, int) else size if axis else 1 for axis, d in enumerate(shape)]
-            feeds[name_of(value)] = np.asarray(rng.standard_normal(sizes)).astype(value.dtype.numpy())
-        return feeds
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self._required, self._options.shape)
+
+    @cached_property
+    def _sizes_are_given(self) -> bool:
+        guesses = [shapes for _, shapes in self._layout.first_shapes()]
+        return all(shapes == guesses[0] for shapes in guesses)
+
+    @cached_property
+    def _random(self) -> Feeds | RunError:
+        try:
+            return self._first_that_runs(self._layout.first_shapes(), {}, second=False)
+        except _NoSizeRuns as error:
+            if self._options.shape and self._sizes_are_given:
+                raise InputError(
+                    f"the model does not run on random inputs of this --shape: {error}"
+                ) from error
+            return RunError(f"it fails on random inputs, so give --samples or --shape ({error})")
+        except RunError as error:
+            return error
+
+    def _first_that_runs(
+        self, guesses: Iterable[tuple[Size, dict[str, Shape]]], kept: Feeds, second: bool
+    ) -> Feeds:
+        distinct: dict[object, tuple[Size, dict[str, Shape]]] = {}
+        for size, shapes in guesses:
+            distinct.setdefault(tuple(shapes.items()), (size, shapes))
+        session = self._runtime.load(self._model, optimized=False)
+        failures, with_nan = [], []
+        for size, shapes in distinct.values():
+            for noise in (Noise(size, second), Noise(size, second, tame=True)):
+                feeds = {name_of(v): noise.draw(v, shapes[name_of(v)]) for v in self._required} | dict(kept)
+                try:
+                    if not any(map(_has_nan, session.run(feeds).values())):
+                        return feeds
+                    with_nan.append(feeds)
+                except RunError as error:
+                    failures.append(str(error))
+            if with_nan:
+                return with_nan[0]
+        raise _NoSizeRuns(*failures[:1])
+
+
+class _NoSizeRuns(RunError):
+    """The model loads, but fails on every input that was tried."""
+
+
+def _has_nan(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind == "f" and bool(np.isnan(output).any())
+
+
+def _shapes_of(feeds: Feeds) -> dict[str, Shape]:
+    return {name: each.shape for name, each in feeds.items() if isinstance(each, np.ndarray)}
+
+
+def _is_static(value: ir.Value) -> bool:
+    shape = dims(value)
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def _check_shape_option(shapes: Mapping[str, Sequence[int]], inputs: Sequence[ir.Value]) -> None:
+    by_name = {name_of(value): value for value in inputs}
+    for name, shape in shapes.items():
+        if name not in by_name:
+            expected = ", ".join(map(repr, by_name))
+            raise InputError(
+                f"--shape: {InputError.unknown('input', name, by_name)} (the inputs are {expected})"
+            )
+        if not isinstance(shape, Sequence) or not all(isinstance(size, int) and size >= 0 for size in shape):
+            raise InputError(f"--shape: the sizes of {name!r} must be whole numbers, not {shape!r}")
+        if not fits(shape, declared := dims(by_name[name])):
+            raise InputError(
+                f"--shape: {name!r} cannot be {spelled(shape)}; expected {spelled(declared or ())}"
+            )
+        if math.prod(shape) * 8 > SAMPLE_BYTES:
+            raise InputError(f"--shape: {spelled(shape)} is past the limit of {SAMPLE_BYTES // 8:,} elements")

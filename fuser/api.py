@@ -10,6 +10,7 @@ from fuser.graph import (
     Dim,
     Dims,
     constant,
+    defined_values,
     dims,
     graphs,
     is_constant,
@@ -28,7 +29,17 @@ from fuser.graph import (
     walk,
 )
 from fuser.manager import PassManager, Result, optimize
-from fuser.operators import LINEAR, MICROSOFT, argument, attribute_key, attributes, is_pure, is_random
+from fuser.names import Names
+from fuser.operators import (
+    BROADCASTING,
+    LINEAR,
+    MICROSOFT,
+    argument,
+    attribute_key,
+    attributes,
+    is_pure,
+    is_random,
+)
 from fuser.options import Options
 from fuser.pipeline import Pass, rule_pass
 from fuser.report import Report
@@ -36,12 +47,23 @@ from fuser.rewriting.commit import remove_unused
 from fuser.rewriting.driver import Rule, rule
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import AnyOf, Const, Op, is_close
-from fuser.shapes import infer_model
+from fuser.shapes import (
+    MOVEMENTS,
+    at_least,
+    broadcast_shapes,
+    contents,
+    infer_model,
+    known_numbers,
+    move,
+    slice_of,
+)
 
 __all__ = [
+    "BROADCASTING",
     "KEEP",
     "LINEAR",
     "MICROSOFT",
+    "MOVEMENTS",
     "AnyOf",
     "Array",
     "CheckError",
@@ -52,6 +74,7 @@ __all__ = [
     "Dims",
     "InputError",
     "Model",
+    "Names",
     "Node",
     "Op",
     "Options",
@@ -66,9 +89,13 @@ __all__ = [
     "RunError",
     "Value",
     "argument",
+    "at_least",
     "attribute_key",
     "attributes",
+    "broadcast_shapes",
     "constant",
+    "contents",
+    "defined_values",
     "dims",
     "graphs",
     "infer_model",
@@ -78,6 +105,8 @@ __all__ = [
     "is_pure",
     "is_random",
     "is_used",
+    "known_numbers",
+    "move",
     "name_of",
     "operand",
     "operands",
@@ -91,6 +120,7 @@ __all__ = [
     "rule_pass",
     "scalar",
     "size_of",
+    "slice_of",
     "sole_user",
     "subgraphs",
     "walk",

@@ -16,6 +16,11 @@ MICROSOFT = "com.microsoft"
 RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Sum", "Mean", "Min", "Max", "Where"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor"),
+)
+"""The elementwise operators that broadcast all their inputs against each other."""
 LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 

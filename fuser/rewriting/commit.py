@@ -9,7 +9,7 @@ from fuser.errors import require
 from fuser.graph import constant, dims, is_constant, is_used, operands, subgraphs, walk
 from fuser.operators import attribute_key
 from fuser.rewriting.patch import Patch
-from fuser.shapes import propagate, set_dims
+from fuser.shapes import inherit_facts, propagate
 
 Replacements = Mapping[Value, Value]
 
@@ -119,7 +119,7 @@ def _inherit(old: Value, new: Value) -> None:
     new.type = old.type or new.type
     if new.const_value is None or old.is_graph_output():
         new.shape = old.shape
-    set_dims(new, dims(old))
+    inherit_facts(new, old)
 
 
 def _is_same(old: Value | None, new: Value | None, patch: Patch) -> bool:

@@ -27,19 +27,21 @@ class Rule:
     pattern: Op | None
     rewrite: Rewrite
     parameters: tuple[str, ...]
+    where: Callable[[Node], bool] | None = None
 
     @property
     def name(self) -> str:
         return self.rewrite.__name__
 
 
-def rule(pattern: Op | None) -> Callable[[Rewrite], Rule]:
+def rule(pattern: Op | None, *, where: Callable[[Node], bool] | None = None) -> Callable[[Rewrite], Rule]:
     """Make a rule of a function that takes a `Patch` and, by name, what the pattern binds.
 
     It returns the root's new output, a list if the root has several, or a dict from any old values of the
     root's graph to new ones. It gives up through `require`. With no pattern it is tried on every node.
+    `where` is a quick test of the root, made before anything else.
     """
-    return lambda rewrite: Rule(pattern, rewrite, tuple(inspect.signature(rewrite).parameters)[1:])
+    return lambda rewrite: Rule(pattern, rewrite, tuple(inspect.signature(rewrite).parameters)[1:], where)
 
 
 class Rewriter:
@@ -79,6 +81,8 @@ class Rewriter:
         self, node: Node, model: ir.Model, context: "Context"
     ) -> tuple[Patch, Replacements] | None:
         for each in self._rules_for(node):
+            if each.where is not None and not each.where(node):
+                continue
             for match in each.pattern.matches(node, Match(node)) if each.pattern else [Match(node)]:
                 patch = Patch(model, context, match, each.name)
                 try:

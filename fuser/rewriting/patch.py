@@ -105,6 +105,7 @@ class Patch:
         self.nodes.append(node)
         if not infer_node(node):
             raise Refusal(f"{op_type} does not take these inputs")
+        require(self.context.target.runs(node), f"the target has no {op_type} for these types")
         return node.outputs
 
     def like(self, node: Node, *inputs: Operand, **changes: Any) -> Value:

@@ -1,5 +1,21 @@
 """Types and shapes, inferred node by node from the model's inputs and never taken from `value_info`."""
 
-from fuser.shapes.inference import infer_model, infer_node, propagate, set_dims
+from fuser.shapes.contents import contents, known_numbers
+from fuser.shapes.inference import infer_model, infer_node, inherit_facts, propagate, set_dims
+from fuser.shapes.movement import MOVEMENTS, move, slice_of
+from fuser.shapes.symbols import at_least, broadcast_shapes
 
-__all__ = ["infer_model", "infer_node", "propagate", "set_dims"]
+__all__ = [
+    "MOVEMENTS",
+    "at_least",
+    "broadcast_shapes",
+    "contents",
+    "infer_model",
+    "infer_node",
+    "inherit_facts",
+    "known_numbers",
+    "move",
+    "propagate",
+    "set_dims",
+    "slice_of",
+]

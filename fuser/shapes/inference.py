@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from contextlib import suppress
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -10,7 +9,8 @@ from onnx_ir import Node, Value
 from fuser.errors import Refusal
 from fuser.graph import Dim, dims, is_constant, name_of, subgraphs
 from fuser.operators import find_schema
-from fuser.shapes import symbols
+from fuser.shapes.contents import infer_contents, knowledge
+from fuser.shapes.rules import CORRECTIONS, GAP_FILLERS
 from fuser.shapes.standard import Inferred, PartialDims, infer_outputs
 
 
@@ -38,9 +38,8 @@ def infer_node(node: Node) -> bool:
         return False
     for value, (kind, shape) in zip(node.outputs, found, strict=False):
         value.type = kind or value.type
-        if shape is not None and None in shape and value.index() == 0:
-            shape = _fill_gaps(node, shape)
-        set_dims(value, shape)
+        set_dims(value, _refined(node, value, shape))
+    infer_contents(node)
     return True
 
 
@@ -49,24 +48,41 @@ def propagate(nodes: Iterable[Node]) -> None:
     pending = deque(nodes)
     while pending:
         node = pending.popleft()
-        before = [dims(value) for value in node.outputs]
+        before = [_knowledge(value) for value in node.outputs]
         infer_node(node)
         for value, old in zip(node.outputs, before, strict=True):
-            if dims(value) != old:
+            if _knowledge(value) != old:
                 pending.extend(value.consumers())
 
 
 def set_dims(value: Value, shape: PartialDims | None) -> None:
-    """Add to what is known of a value's shape. A dimension that nothing names gets a symbol of its own."""
+    """Add to what is known of a value's shape. A dimension that nothing names gets a symbol of its own.
+
+    A symbol gives way only to a number, so that each value changes a few times at most.
+    """
     if shape is None:
         return
     known: PartialDims | None = dims(value)
     if known is None or len(known) != len(shape):
         known = (None,) * len(shape)
     value.meta["dims"] = tuple(
-        old if isinstance(old, int) else new if new is not None else old or f"{name_of(value)}:{axis}"
+        new if isinstance(new, int) else old if old is not None else new or f"{name_of(value)}:{axis}"
         for axis, (old, new) in enumerate(zip(known, shape, strict=True))
     )
+
+
+def inherit_facts(new: Value, old: Value) -> None:
+    """Give a value what is known of an equal one, in the symbols that the rest of the graph uses."""
+    own = dims(new)
+    if dims(old) is not None:
+        new.meta["dims"] = dims(old)
+        set_dims(new, own)
+    if new.const_value is None and knowledge(old.meta.get("contents")) >= knowledge(new.meta.get("contents")):
+        new.meta["contents"] = old.meta.get("contents")
+
+
+def _knowledge(value: Value) -> tuple[int, int]:
+    return knowledge(dims(value)), knowledge(value.meta.get("contents"))
 
 
 def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
@@ -78,7 +94,7 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
         for body in subgraphs(node):
             _infer_graph(body, opsets)
         for value in node.outputs:
-            value.meta.pop("dims", None)
+            value.meta["dims"] = value.meta["contents"] = None
         infer_node(node)
 
 
@@ -103,19 +119,31 @@ def _declared_dims(value: Value) -> tuple[Dim, ...] | None:
     return tuple(d if is_meaningful(d) else f"{name_of(value)}:{axis}" for axis, d in enumerate(labels))
 
 
-def _fill_gaps(node: Node, shape: PartialDims) -> PartialDims:
-    with suppress(Refusal):
-        rule = symbols.RULES.get(node.op_type) if node.domain == "" else None
-        if rule and (extra := rule(node)) and len(extra) == len(shape):
-            return tuple(more if size is None else size for size, more in zip(shape, extra, strict=True))
-    return shape
+def _refined(node: Node, value: Value, shape: PartialDims | None) -> PartialDims | None:
+    """ONNX's answer, improved by our own rule for the operator."""
+    rule = CORRECTIONS.get(node.op_type)
+    overrules = rule is not None
+    if not overrules and (shape is None or None in shape) and value is node.outputs[0]:
+        rule = GAP_FILLERS.get(node.op_type)
+    if rule is None or node.domain or value.type is None:
+        return shape
+    try:
+        ours = rule(node)
+    except Refusal:
+        return shape
+    if any(isinstance(size, int) and size < 0 for size in ours):  # the node cannot run
+        return None
+    if shape is None or len(shape) != len(ours):
+        return ours
+    first, second = (ours, shape) if overrules else (shape, ours)
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
 
 
 def _infer_control_flow(node: Node) -> list[Inferred]:
     bodies = subgraphs(node)
     if node.op_type == "If":
         return [_either(a, b) for a, b in zip(bodies[0].outputs, bodies[1].outputs, strict=False)]
-    if node.op_type in ("Loop", "Scan"):
+    if node.op_type in ("Loop", "Scan"):  # what they carry may change its shape from turn to turn
         return [(value.type, None) for value in bodies[0].outputs[-len(node.outputs) :]]
     return []
 

@@ -6,13 +6,15 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.graph import Dim, constant, dims, is_constant
-from fuser.operators import attribute_key
+from fuser.graph import Array, Dim, constant, dims
+from fuser.operators import BROADCASTING, LINEAR, attribute_key
+from fuser.shapes.contents import known_numbers
 
 PartialDims = tuple[Dim | None, ...]
 Inferred = tuple[ir.TypeProtocol | None, PartialDims | None]
 
 _LARGEST_SETTING = 64  # elements; inference reads only small constants such as axes and scales
+_BLIND_TO_DATA = frozenset({*BROADCASTING, *LINEAR, "BatchNormalization", "Cast", "Clip", "Concat", "Gather"})
 _CACHE_LIMIT = 20_000
 _cache: dict[Hashable, list[Inferred] | None] = {}
 
@@ -26,7 +28,8 @@ def infer_outputs(node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | No
         else tuple(d if isinstance(d, int) else aliases.setdefault(d, str(len(aliases))) for d in shape)
         for value in node.inputs
     ]
-    inputs = tuple(None if v is None else (repr(v.type), _setting(v)) for v in node.inputs)
+    reads_data = node.op_type not in _BLIND_TO_DATA
+    inputs = tuple(None if value is None else _input_key(value, reads_data) for value in node.inputs)
     outputs = tuple(bool(value.name) for value in node.outputs)
     key = node.op_identifier(), node.version, attribute_key(node), inputs, tuple(shapes), outputs
     if key not in _cache:
@@ -42,12 +45,22 @@ def infer_outputs(node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | No
     ]
 
 
-def _setting(value: Value) -> bytes | None:
+def _setting(value: Value) -> Array | None:
+    """The numbers of an input that may decide an output's shape."""
     tensor = value.const_value
-    if tensor is None or len(tensor.shape) > 1 or tensor.size > _LARGEST_SETTING or not is_constant(value):
-        return None
-    array = constant(value)
-    return array.tobytes() if array is not None and array.dtype.kind in "iuf" else None
+    if tensor is None:
+        return known_numbers(value)
+    array = constant(value) if len(tensor.shape) <= 1 and tensor.size <= _LARGEST_SETTING else None
+    return array if array is not None and array.dtype.kind in "iuf" else None
+
+
+def _input_key(value: Value, reads_data: bool) -> Hashable:
+    kind = value.type
+    numbers = _setting(value) if reads_data else None
+    return (
+        kind.dtype if type(kind) is ir.TensorType else repr(kind),
+        None if numbers is None else numbers.tobytes(),
+    )
 
 
 def _ask_onnx(
@@ -67,7 +80,7 @@ def _ask_onnx(
             types[name] = onnx.helper.make_tensor_type_proto(value.type.dtype, shape)
         else:
             types[name] = ir.serde.serialize_type(value.type)
-        if _setting(value) is not None and (array := constant(value)) is not None:
+        if node.op_type not in _BLIND_TO_DATA and (array := _setting(value)) is not None:
             data[name] = onnx.numpy_helper.from_array(array)
     opsets = [onnx.helper.make_opsetid(node.domain, node.version or 1)]
     try:

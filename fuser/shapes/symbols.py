@@ -1,19 +1,110 @@
-"""Dimensions that ONNX's inference leaves unknown, named so that equal ones are seen to be equal."""
+"""Arithmetic on sizes that are not known yet, in which equal results get equal names.
+
+A symbol stands for a length, so it is never negative. A polynomial in symbols is a symbol too, and may be.
+"""
 
 import hashlib
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache, reduce
 
-from onnx_ir import Node
+from fuser.graph import Dim
 
-from fuser.graph import Dim, dims, operand, operands
-from fuser.operators import argument
-from fuser.shapes.standard import PartialDims
+Terms = dict[tuple[str, ...], int]
+"""A polynomial: the coefficient of each sorted product of symbols."""
+
+_LARGEST_POLYNOMIAL = 32  # terms and factors
 
 
+class _Polynomial(str):
+    terms: Terms
+
+
+class _Broadcast(str):
+    sizes: frozenset[str]
+
+
+class _Signed(str):
+    """A number that is too tangled to follow, and may be negative."""
+
+
+@lru_cache(maxsize=4096)
 def derived(*recipe: object) -> str:
-    """The symbol for a size that is a function of other sizes: the same recipe gives the same symbol."""
-    return "d" + hashlib.blake2b(repr(recipe).encode(), digest_size=8).hexdigest()
+    """The symbol for a length that is a function of others: the same recipe gives the same symbol."""
+    return "~" + hashlib.blake2b(repr(recipe).encode(), digest_size=8).hexdigest()
+
+
+def add(*sizes: Dim) -> Dim:
+    total: Counter[tuple[str, ...]] = Counter()
+    for size in sizes:
+        total.update(_terms(size))
+    return _from_terms(total)
+
+
+def subtract(a: Dim, b: Dim) -> Dim:
+    return a - b if isinstance(a, int) and isinstance(b, int) else add(a, multiply(b, -1))
+
+
+def multiply(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    total: Counter[tuple[str, ...]] = Counter()
+    for left, x in _terms(a).items():
+        for right, y in _terms(b).items():
+            total[tuple(sorted(left + right))] += x * y
+    return _from_terms(total)
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    return reduce(multiply, sizes, 1)
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """a / b, if b is a single product that divides every term of a."""
+    if a == b != 0:
+        return 1
+    if len(divisor := _terms(b)) != 1:
+        return None
+    [(factors, scale)] = divisor.items()
+    quotient: Terms = {}
+    for term, coefficient in _terms(a).items():
+        if coefficient % scale or Counter(factors) - Counter(term):
+            return None
+        quotient[tuple(sorted((Counter(term) - Counter(factors)).elements()))] = coefficient // scale
+    return _from_terms(quotient)
+
+
+def floor_divide(length: Dim, divisor: Dim) -> Dim:
+    """Of two numbers that the caller knows not to be negative."""
+    if isinstance(length, int) and isinstance(divisor, int) and divisor:
+        return length // divisor
+    exact = exact_quotient(length, divisor)
+    return derived("quotient", length, divisor) if exact is None else exact
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether a >= b on every run."""
+    difference = subtract(a, b)
+    if isinstance(difference, int):
+        return difference >= 0
+    return all(
+        coefficient > 0 and not any(isinstance(factor, _Signed) for factor in term)
+        for term, coefficient in _terms(difference).items()
+    )
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_least(a, b) or at_least(b, a):
+        return a if at_least(a, b) else b
+    name = derived("max", *sorted((a, b), key=str))
+    return name if at_least(a, 0) or at_least(b, 0) else _Signed(name)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_least(a, b) or at_least(b, a):
+        return b if at_least(a, b) else a
+    name = derived("min", *sorted((a, b), key=str))
+    return name if at_least(a, 0) and at_least(b, 0) else _Signed(name)
 
 
 def broadcast(*sizes: Dim) -> Dim:
@@ -21,44 +112,34 @@ def broadcast(*sizes: Dim) -> Dim:
     static = [size for size in stretched if isinstance(size, int)]
     if static or len(stretched) < 2:
         return next(iter(static or stretched), 1)
-    return derived("broadcast", *sorted(stretched))
+    members = frozenset().union(*(s.sizes if isinstance(s, _Broadcast) else {str(s)} for s in stretched))
+    symbol = _Broadcast(derived("broadcast", *sorted(members)))
+    symbol.sizes = members if len(members) <= _LARGEST_POLYNOMIAL else frozenset({str(symbol)})
+    return symbol
 
 
-def _elementwise(node: Node) -> PartialDims | None:
-    shapes = [shape for value in operands(node) if (shape := dims(value)) is not None]
-    if len(shapes) < len(node.inputs):
-        return None
+def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
     rank = max(map(len, shapes))
     return tuple(broadcast(*(s[axis] for s in shapes if len(s) >= -axis)) for axis in range(-rank, 0))
 
 
-def _window(node: Node) -> PartialDims | None:
-    shape = dims(operand(node))
-    weights = dims(operand(node, 1)) if node.op_type == "Conv" else None
-    kernel: Any = weights[2:] if weights else argument(node, "kernel_shape")
-    if shape is None or kernel is None or argument(node, "ceil_mode"):
-        return None
-    count = len(kernel)
-    if len(shape) != count + 2 or not all(isinstance(k, int) for k in kernel):
-        return None
-    pads = argument(node, "pads", [0] * 2 * count)
-    strides, dilations = argument(node, "strides", [1] * count), argument(node, "dilations", [1] * count)
-    padding = argument(node, "auto_pad")
-    sizes: list[Dim | None] = [None, None]
-    for axis, size in enumerate(shape[2:]):
-        lost = (kernel[axis] - 1) * dilations[axis] - pads[axis] - pads[axis + count]
-        if padding.startswith("SAME") and dilations[axis] == 1:
-            lost = 0
-        elif padding != "NOTSET" and (padding != "VALID" or any(pads)):
-            return None
-        sizes.append(
-            size if (lost, strides[axis]) == (0, 1) else derived("window", size, lost, strides[axis])
-        )
-    return tuple(sizes)
+def _terms(size: Dim) -> Terms:
+    if isinstance(size, int):
+        return {(): size} if size else {}
+    return size.terms if isinstance(size, _Polynomial) else {(size,): 1}
 
 
-RULES: dict[str, Callable[[Node], PartialDims | None]] = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Min", "Max", "Where"), _elementwise),
-    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), _window),
-}
-"""For an operator, what is known of its first output's dimensions. Fills the gaps in ONNX's answer."""
+def _from_terms(terms: Terms) -> Dim:
+    terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
+    if not any(terms):
+        return terms.get((), 0)
+    if len(terms) == 1:
+        [(term, coefficient)] = terms.items()
+        if len(term) == 1 and coefficient == 1:
+            return term[0]
+    name = derived("sum", *sorted(terms.items()))
+    if sum(1 + len(term) for term in terms) > _LARGEST_POLYNOMIAL or max(map(abs, terms.values())) >= 2**31:
+        return _Signed(name)
+    symbol = _Polynomial(name)
+    symbol.terms = terms
+    return symbol

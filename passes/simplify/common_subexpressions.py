@@ -1,0 +1,98 @@
+"""Values that are computed or stored twice."""
+
+import hashlib
+from collections import ChainMap, defaultdict
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from fuser import (
+    Context,
+    DataType,
+    Model,
+    Node,
+    Pass,
+    Value,
+    attribute_key,
+    constant,
+    contents,
+    is_constant,
+    is_pure,
+    is_used,
+    name_of,
+    remove_unused,
+    require,
+    subgraphs,
+)
+
+_FINGERPRINT = 64  # elements
+
+
+def merge_duplicates(model: Model, context: Context) -> int:
+    return _merge(model.graph, ChainMap())
+
+
+def _merge(graph: ir.Graph, seen: ChainMap[Hashable, Node]) -> int:
+    count, copies = _merge_constants(graph), []
+    for node in graph:
+        if bodies := subgraphs(node):
+            count += sum(_merge(body, seen.new_child()) for body in bodies)
+        elif node.outputs and _may_merge(node):
+            first = seen.setdefault(_key(node), node)
+            if first is not node and not any(value.is_graph_output() for value in node.outputs):
+                count += any(map(is_used, node.outputs))
+                for old, new in zip(node.outputs, first.outputs, strict=True):
+                    old.replace_all_uses_with(new)
+                copies.append(node)
+    remove_unused(copies)
+    return count
+
+
+def _may_merge(node: Node) -> bool:
+    # Runtimes recognise a quantized operator only if it has DequantizeLinear nodes of its own.
+    return node.op_type != "DequantizeLinear" and is_pure(node)
+
+
+def _key(node: Node) -> Hashable:
+    """Equal for nodes that do the same to the same inputs, or reach the same sizes by any route."""
+    output = node.outputs[0]
+    sizes = contents(output) if len(node.outputs) == 1 else None
+    if sizes is not None and None not in (elements := tuple(sizes.flat)):
+        return output.dtype, sizes.shape, elements
+    present = tuple(bool(value.name) for value in node.outputs)
+    return node.op_identifier(), tuple(node.inputs), attribute_key(node), present
+
+
+def _merge_constants(graph: ir.Graph) -> int:
+    count = 0
+    for group in _lookalikes(graph):
+        firsts: dict[bytes, Value] = {}
+        for value in group:
+            first = firsts.setdefault(_digest(value), value)
+            if first is not value:
+                value.replace_all_uses_with(first)
+                graph.initializers.pop(name_of(value))
+                count += 1
+    return count
+
+
+def _lookalikes(graph: ir.Graph) -> Iterator[list[Value]]:
+    """Groups of constants that agree in a few places, so that most weights are never read in full."""
+    groups: dict[Hashable, list[Value]] = defaultdict(list)
+    for value in graph.initializers.values():
+        if is_constant(value) and value.dtype != DataType.STRING and not value.is_graph_output():
+            if "fingerprint" not in value.meta:
+                array = require(constant(value))
+                value.meta["fingerprint"] = array.dtype, array.shape, array.flat[:_FINGERPRINT].tobytes()
+            groups[value.meta["fingerprint"]].append(value)
+    return (group for group in groups.values() if len(group) > 1)
+
+
+def _digest(value: Value) -> bytes:
+    return hashlib.blake2b(np.ascontiguousarray(require(constant(value))).view(np.uint8).data).digest()
+
+
+PASS = Pass(
+    "common-subexpressions", "simplify", "Compute equal nodes and store equal weights once.", merge_duplicates
+)

@@ -1,0 +1,117 @@
+"""Nodes whose inputs are all constant, computed once and for all."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from fuser import (
+    MOVEMENTS,
+    Array,
+    DataType,
+    Node,
+    Patch,
+    Refusal,
+    RunError,
+    Value,
+    constant,
+    dims,
+    is_constant,
+    is_op,
+    is_pure,
+    is_used,
+    move,
+    name_of,
+    operands,
+    require,
+    rule,
+    rule_pass,
+    subgraphs,
+)
+
+_FREE_BYTES = 1024  # a result this small costs hardly more than its node
+_LARGEST_COPY = 2**24  # bytes; a larger result stays a view of the weight that it rearranges
+_GROWS = "the file would grow"
+_PLAIN_TYPES = {dtype for dtype in DataType if 1 <= dtype <= 13 and dtype != DataType.STRING}
+_ROUNDED_ALIKE_EVERYWHERE: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+}
+
+
+def _has_constant_inputs(node: Node) -> bool:
+    return all(value is None or is_constant(value) for value in node.inputs) and any(node.inputs)
+
+
+@rule(None, where=_has_constant_inputs)
+def fold_constants(patch: Patch) -> dict[Value, Value]:
+    node = patch.root
+    require(is_pure(node) and not subgraphs(node) and not is_op(node, "Identity"))
+    require(node.op_type != "DequantizeLinear")  # its place in the graph is what makes a model 8-bit
+    outputs = [value for value in node.outputs if is_used(value)]
+    require(bool(outputs) and all(isinstance(value.type, ir.TensorType) for value in outputs))
+    freed = {v for v in operands(node) if len(v.consumers()) == 1 and not v.is_graph_output()}
+    allowance = _FREE_BYTES + sum(require(value.const_value).nbytes for value in freed)
+    require(sum(map(_expected_bytes, outputs)) <= allowance, _GROWS)
+    require(_PLAIN_TYPES.issuperset(value.dtype for value in outputs) or _moves_weights(node))
+    results = _compute(patch, node, outputs)
+    require(sum(result.nbytes for result in results) <= allowance, _GROWS)
+    return {
+        old: patch.tensor(ir.Tensor(np.asarray(new, order="C" if new.nbytes <= _LARGEST_COPY else "K")))
+        for old, new in zip(outputs, results, strict=True)
+    }
+
+
+def _moves_weights(node: Node) -> bool:
+    return is_op(node, *MOVEMENTS) and node.outputs[0].dtype == DataType.BFLOAT16
+
+
+def _expected_bytes(value: Value) -> float:
+    shape, dtype = dims(value) or (), require(value.dtype)
+    require(dtype != DataType.STRING)
+    return math.prod(size for size in shape if isinstance(size, int)) * dtype.itemsize
+
+
+def _compute(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
+    inputs, dtype = [constant(value) for value in node.inputs], outputs[0].dtype
+    if is_op(node, *MOVEMENTS):
+        return [move(node, inputs)]
+    if dtype in (DataType.FLOAT, DataType.DOUBLE) and dims(outputs[0]) is not None:
+        with np.errstate(all="ignore"):
+            if is_op(node, *_ROUNDED_ALIKE_EVERYWHERE) and "axis" not in node.attributes:
+                return [np.asarray(_ROUNDED_ALIKE_EVERYWHERE[node.op_type](*inputs))]
+            if is_op(node, "Cast") and operands(node)[0].dtype in _PLAIN_TYPES:
+                return [require(inputs[0]).astype(dtype.numpy())]
+    return _run(patch, node, outputs)
+
+
+def _run(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
+    """Ask the runtime, whose rounding and corner cases are the ones that the model has met so far."""
+    feeds = {name_of(value): require(constant(value)) for value in operands(node)}
+    require(_PLAIN_TYPES.issuperset(value.dtype for value in operands(node)))
+    if is_op(node, "Div", "Mod") and (divisor := require(constant(node.inputs[1]))).dtype.kind != "f":
+        require(divisor.all(), "it divides by zero")
+    declared = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in feeds.items()
+    ]
+    wanted = [onnx.ValueInfoProto(name=value.name) for value in outputs]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([ir.serde.serialize_node(node)], "fold", declared, wanted),
+        ir_version=patch.model.ir_version,
+        opset_imports=[onnx.helper.make_opsetid(*each) for each in patch.model.opset_imports.items()],
+    )
+    try:
+        return list(patch.context.runtime.load(model, optimized=False).run(feeds).values())
+    except RunError as error:
+        raise Refusal(f"onnxruntime cannot compute it: {error}") from error
+
+
+PASS = rule_pass("constant-folding", "simplify", "Compute what depends on constants alone.", [fold_constants])

@@ -1,0 +1,66 @@
+"""Shapes that the model computes at run time although they are known, or can be said with constants."""
+
+from fuser import (
+    Node,
+    Op,
+    Patch,
+    Value,
+    contents,
+    dims,
+    is_constant,
+    is_op,
+    is_used,
+    known_numbers,
+    require,
+    rule,
+    rule_pass,
+)
+
+from .reshaping import constant_target
+
+
+def _is_known(value: Value) -> bool:
+    return known_numbers(value) is not None
+
+
+def _ends_known_arithmetic(node: Node) -> bool:
+    """Only the last node of a chain needs a constant: the others die with it."""
+    if len(node.outputs) != 1 or not _is_known(output := node.outputs[0]) or not is_used(output):
+        return False
+    if is_op(node, "Identity") and is_constant(node.inputs[0]):
+        return False
+    return output.is_graph_output() or not all(
+        user.outputs and _is_known(user.outputs[0]) for user in output.consumers()
+    )
+
+
+@rule(None, where=_ends_known_arithmetic)
+def write_known_numbers(patch: Patch) -> Value:
+    return patch.constant(known_numbers(patch.root.outputs[0]))
+
+
+@rule(Op("Reshape", "x", "target", name="reshape"))
+def constant_reshape_target(patch: Patch, x: Value, target: Value, reshape: Node) -> Value:
+    """reshape(x, [shape(x)[0], shape(x)[1], 12, 32]) = reshape(x, [0, 0, 12, 32])"""
+    require(not is_constant(target))
+    wanted = require(contents(target)).tolist()
+    after = require(dims(reshape.outputs[0]))
+    return patch.op("Reshape", x, constant_target(dims(x), after, wanted.index(-1) if -1 in wanted else None))
+
+
+@rule(Op("Expand", "x", "target", name="expand"))
+def constant_expand_target(patch: Patch, x: Value, target: Value, expand: Node) -> Value:
+    """An axis that does not grow can be asked for as 1."""
+    require(not is_constant(target))
+    before, after = require(dims(x)), require(dims(expand.outputs[0]))
+    before = (1,) * (len(after) - len(before)) + before
+    sizes = [1 if old == new else new for old, new in zip(before, after, strict=True)]
+    return patch.op("Expand", x, [require(size if isinstance(size, int) else None) for size in sizes])
+
+
+PASS = rule_pass(
+    "shape-arithmetic",
+    "simplify",
+    "Replace computed shapes by constants that hold at every input size.",
+    [write_known_numbers, constant_reshape_target, constant_expand_target],
+)

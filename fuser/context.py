@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from fuser.accuracy import Blocklist, Budget
 from fuser.decisions import Decisions
 from fuser.graph import name_of
 from fuser.options import Options
@@ -29,6 +30,9 @@ class Context:
     """Sentences for the summary."""
     record: PassRecord = field(default_factory=lambda: PassRecord(""))
     """The running pass's part of the report."""
+    budget: Budget = field(init=False, repr=False, compare=False)
+    blocklist: Blocklist = field(init=False, repr=False, compare=False)
+    """These two exist from the first lossy pass on."""
 
     @property
     def target(self) -> Target:

@@ -1,0 +1,56 @@
+"""The nodes that the user wants kept in fp32, and those allowed out of it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
+
+import onnx
+import onnx_ir as ir
+
+from fuser.errors import InputError
+from fuser.graph import name_of, walk
+from fuser.options import Options
+
+
+def label(node: ir.Node) -> str:
+    """What reports and --block-nodes call a node: its name, or else its first output's."""
+    return node.name or name_of(node.outputs[0])
+
+
+class Blocklist:
+    """Raises InputError for a name or glob that matches nothing, since a typo would block nothing."""
+
+    def __init__(self, options: Options, original: ir.Model, current: ir.Model) -> None:
+        nodes = [*walk(original.graph), *walk(current.graph)]
+        op_types = {schema.name for schema in onnx.defs.get_all_schemas()} | {node.op_type for node in nodes}
+        self._blocked_ops = _matching("operator", options.block_ops, op_types)
+        self._allowed_ops = _matching("operator", options.allow_ops, op_types)
+        named = _matching("node", options.block_nodes, {name for node in nodes for name in _names(node)})
+        # A rewrite may have replaced a named node. The new one computes the same output.
+        self._names = {name for node in nodes if not named.isdisjoint(_names(node)) for name in _names(node)}
+
+    def blocks(self, node: ir.Node) -> str:
+        """Why the user wants the node in fp32, or nothing."""
+        if node.op_type in self._blocked_ops:
+            return "blocked by --block-ops"
+        # The nodes that a rewrite adds are named after its output, with "__" and a number.
+        names = {spelling for name in _names(node) for spelling in (name, name.rpartition("__")[0])}
+        return "" if self._names.isdisjoint(names) else "blocked by --block-nodes"
+
+    def allows(self, node: ir.Node) -> bool:
+        """Whether the user lifted a pass's default block on this operator."""
+        return node.op_type in self._allowed_ops
+
+
+def _names(node: ir.Node) -> Iterator[str]:
+    return filter(None, (node.name, *(value.name for value in node.outputs)))
+
+
+def _matching(kind: str, patterns: Iterable[str], known: Collection[str]) -> set[str]:
+    matched: set[str] = set()
+    for pattern in patterns:
+        # Exporters put brackets into names, which a glob would read as a set of characters.
+        found = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+        if not found:
+            raise InputError.unknown(kind, pattern, sorted(known))
+        matched.update(found)
+    return matched

@@ -1,7 +1,7 @@
 """What lossy passes share: metrics, the accuracy budget, observed ranges, blocklists and the search."""
 
 from fuser.accuracy.blocklist import Blocklist, label
-from fuser.accuracy.budget import Budget, Loader, Runner, Score
+from fuser.accuracy.budget import Budget, Loader, Runner, Score, typed_for
 from fuser.accuracy.observe import Range, observe, observe_ranges
 from fuser.accuracy.search import Outcome, search
 
@@ -17,4 +17,5 @@ __all__ = [
     "observe",
     "observe_ranges",
     "search",
+    "typed_for",
 ]

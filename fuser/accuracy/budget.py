@@ -1,8 +1,8 @@
 """How much accuracy a lossy pass may spend, and how much a candidate has spent."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -49,6 +49,8 @@ class Score:
     """The error on a scale on which independent causes add up."""
     worst: str = ""
     """The output with the largest error, or why the candidate did not run."""
+    outputs: Mapping[str, float] = field(default_factory=dict)
+    """The error of each output."""
 
 
 class Budget:
@@ -111,21 +113,24 @@ class Budget:
             try:
                 if runner is None or self._is_random:
                     runner = self.load(pin_randomness(candidate))
-                got = runner.run(_typed_for(candidate, self._samples.feeds[index]))
+                got = runner.run(typed_for(candidate, self._samples.feeds[index]))
             except RunError as error:
                 return Score(math.inf, math.inf, math.inf, str(error))
             for found, (name, measure) in zip(shares, checks, strict=True):
                 found.append(self._share(name, measure, want, got))
         scores = [_pooled(*check, found) for check, found in zip(checks, shares, strict=True)]
-        worst = max(scores, key=lambda score: score.error)
-        return Score(worst.error, max(s.risk for s in scores), sum(s.noise for s in scores), worst.worst)
+        outputs = {name: max(s.error for s in scores if s.worst == name) for name, _ in checks}
+        worst = max(outputs, key=outputs.__getitem__)
+        return Score(
+            outputs[worst], max(s.risk for s in scores), sum(s.noise for s in scores), worst, outputs
+        )
 
     def try_out(self, candidate: ir.Model, inputs: Sequence[Feeds]) -> None:
         """Raise RunError unless the candidate runs on these inputs."""
         if inputs:
             runner = self.load(candidate)
             for feeds in inputs:
-                runner.run(_typed_for(candidate, feeds))
+                runner.run(typed_for(candidate, feeds))
 
     def _share(self, name: str, measure: Measure, want: dict[str, Any], got: dict[str, Any]) -> Share:
         if self._function:
@@ -167,7 +172,7 @@ class Budget:
         return answer
 
 
-def _typed_for(model: ir.Model, feeds: Feeds) -> Feeds:
+def typed_for(model: ir.Model, feeds: Feeds) -> Feeds:
     """The feeds in the model's own input types, which --convert-io changes."""
     half = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
     types = {value.name: value.dtype for value in model.graph.inputs if value.dtype in half}

@@ -23,6 +23,11 @@ class Choice:
     default: str
     model: ir.Model
     nodes: tuple[ir.Node, ...]
+    """The root of the match, and the other nodes that would change."""
+
+    @property
+    def rule(self) -> str:
+        return self.key.partition("@")[0]
 
 
 class Decisions:

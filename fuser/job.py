@@ -22,7 +22,7 @@ from fuser.report import Latency, Plan, Report, Size, Verification
 from fuser.runtime import Runtime, Session, cpu_name, runtime_version
 from fuser.samples import Samples
 from fuser.targets import TARGETS
-from fuser.tuner import Tuner
+from fuser.tuning import Tuner
 from fuser.verify import Verdict, Verifier
 
 _TIMING_SECONDS = 2.0
@@ -112,7 +112,7 @@ class Job:
 
     def _tuned(self, default: Build) -> Build:
         tuner = Tuner(default.passes, self._context(Decisions()))
-        tuned = self._build(default.passes, Decisions(judge=tuner.judge))
+        tuned = self._build(default.passes, tuner.decisions)
         made = tuned.context.decisions.made
         if all(decision.chosen == decision.default for decision in made.values()):
             return tuned

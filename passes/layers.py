@@ -30,6 +30,7 @@ EXACT_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 ENDS = "|".join([*LINEAR, "Add"])
 """The operators that a layer can end in."""
 
+_WINDOW = ("op_type", "x", "kernel", "strides", "dilations", "pads")
 _LARGEST_COPY = 1 << 18  # elements of weights that another node shares
 
 
@@ -102,6 +103,12 @@ class Layer:
         """A scale and a shift for each channel, as a 1x1 Conv2d."""
         return Layer("Conv", x, scale.reshape(-1, 1, 1, 1), shift, groups=scale.size)
 
+    @staticmethod
+    def stacked(layers: "list[Layer]") -> "Layer":
+        """One layer with the outputs of all these parallel ones."""
+        weights = np.concatenate([layer.weights for layer in layers])
+        return replace(layers[0], weights=weights, bias=np.concatenate([layer.offsets for layer in layers]))
+
     @property
     def output(self) -> Value:
         return self.nodes[-1].outputs[0]
@@ -167,6 +174,25 @@ class Layer:
     def offsets(self) -> Array:
         """The bias in double precision; zeros if there is none."""
         return np.zeros(self.outputs) if self.bias is None else self.bias.astype(np.float64)
+
+    def is_parallel_to(self, other: "Layer") -> bool:
+        """Whether both are dense and read the same windows of the same tensor."""
+        same = all(getattr(self, name) == getattr(other, name) for name in _WINDOW)
+        alike = self.pads is not None and self.op_type != "ConvTranspose"
+        return same and self.groups == other.groups == 1 and (alike or self.geometry == other.geometry)
+
+    def rows(self, start: int, stop: int) -> "Layer":
+        """The dense layer that computes only these outputs."""
+        return replace(self, weights=self.weights[start:stop], bias=self.offsets[start:stop])
+
+    def in_one_row(self, patch: Patch) -> "Layer":
+        """A one-dimensional convolution as a two-dimensional one, of an image that is one row high."""
+        geometry = dict(self.geometry)
+        for name, unit in (("strides", 1), ("dilations", 1), ("output_padding", 0), ("pads", 0)):
+            if name in geometry:
+                geometry[name] = [number for given in geometry[name] for number in (unit, given)]
+        x = patch.op("Unsqueeze", self.x, axes=[2])
+        return replace(self, x=x, weights=self.weights[:, :, None], geometry=geometry)
 
     def response(self, levels: Array) -> Array:
         """What an input that is constant in each channel adds to each output, away from the border."""

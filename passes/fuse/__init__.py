@@ -1,5 +1,29 @@
 """Passes that do the same with less arithmetic, on any target."""
 
-from . import activations, fold_affine
+from . import (
+    activations,
+    after_pooling,
+    before_upsampling,
+    dead_channels,
+    embeddings,
+    fold_affine,
+    merge_layers,
+    merge_projections,
+    norms,
+    sink_transposes,
+    softmax,
+)
 
-PASSES = [activations.PASS, fold_affine.PASS]
+PASSES = [
+    activations.PASS,
+    norms.PASS,
+    embeddings.PASS,
+    sink_transposes.PASS,
+    fold_affine.PASS,
+    before_upsampling.PASS,
+    after_pooling.PASS,
+    merge_layers.PASS,
+    dead_channels.PASS,
+    softmax.PASS,
+    merge_projections.PASS,
+]

@@ -63,6 +63,12 @@ def max_as_relu(patch: Patch, x: Value) -> Value:
     return patch.op("Relu", x)
 
 
+@rule(Op("PRelu", "x", Const("slope")))
+def one_slope_as_leaky_relu(patch: Patch, x: Value, slope: Array) -> Value:
+    require(x.dtype == DataType.FLOAT and slope.size > 0 and (slope == slope.flat[0]).all())
+    return patch.op("LeakyRelu", x, alpha=float(slope.flat[0]))
+
+
 def _clip(patch: Patch, x: Value, low: Array | None, high: Array) -> Value:
     bounds = [high] if low is None else [low, high]
     require(
@@ -84,5 +90,6 @@ PASS = rule_pass(
         ceiling_then_relu_as_clip,
         ceiling_then_floor_as_clip,
         max_as_relu,
+        one_slope_as_leaky_relu,
     ],
 )

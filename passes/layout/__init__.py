@@ -1,5 +1,29 @@
 """Passes that keep tensors in onnxruntime's blocked layout."""
 
-from fuser import Pass
+from . import (
+    conv1d,
+    conv_transpose,
+    depthwise_affine,
+    pad_channels,
+    prelu,
+    spellings,
+    split_convs,
+    squeeze_excite,
+    stray_activations,
+    upsampled_conv,
+    winograd,
+)
 
-PASSES: list[Pass] = []
+PASSES = [
+    depthwise_affine.PASS,
+    spellings.PASS,
+    conv1d.PASS,
+    conv_transpose.PASS,
+    split_convs.PASS,
+    upsampled_conv.PASS,
+    prelu.PASS,
+    squeeze_excite.PASS,
+    stray_activations.PASS,
+    pad_channels.PASS,
+    winograd.PASS,
+]

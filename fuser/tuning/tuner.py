@@ -1,0 +1,73 @@
+"""Times each option of a choice on the region around it."""
+
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from fuser import timing
+from fuser.context import Context
+from fuser.decisions import Choice, Decisions
+from fuser.errors import RunError
+from fuser.graph import dims
+from fuser.names import clone
+from fuser.pipeline import Pass, run_passes
+from fuser.report import Decision
+from fuser.runtime import Feeds
+from fuser.tuning.probe import Probe
+from fuser.tuning.regions import Region, cut, neighbourhood
+
+_SECONDS_PER_OPTION = 0.3
+_SECONDS_IN_ALL = 35.0  # then the remaining choices take their defaults
+
+
+class Tuner:
+    """Keeps an option only if it beats the default by more than the noise."""
+
+    def __init__(self, passes: Sequence[Pass], context: Context) -> None:
+        self._passes, self._context = passes, context
+        self._probe = Probe(context.runtime, context.samples.feeds[0])
+        self._deadline = time.perf_counter() + _SECONDS_IN_ALL
+        self._timed: dict[Hashable, Decision] = {}
+        self.decisions = Decisions(judge=self._judge)
+
+    def _judge(self, choice: Choice) -> Decision:
+        untimed = Decision(choice.default, choice.default)
+        if choice.nodes[0].graph is not choice.model.graph or time.perf_counter() > self._deadline:
+            return untimed
+        nodes = neighbourhood(choice.nodes)
+        region = cut(choice.model, nodes)
+        if any(dims(value) is None for value in region.inputs):
+            return untimed
+        try:
+            feeds = self._probe.feeds(choice.model, region.inputs)
+            sizes = tuple(array.shape for array in feeds.values())
+            key = choice.rule, choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
+            if key not in self._timed:
+                self._context.progress(f"tuning {choice.rule} (region {len(self._timed) + 1})")
+                self._timed[key] = self._race(choice, region, feeds)
+        except RunError:  # made-up numbers need not be valid inputs
+            return untimed
+        return self._timed[key]
+
+    def _race(self, choice: Choice, region: Region, feeds: Feeds) -> Decision:
+        decision = Decision(choice.default, choice.default)
+        runtime = self._context.runtime
+        best = runtime.load(self._built(choice, region, choice.default))
+        for option in (option for option in choice.options if option != choice.default):
+            rival = runtime.load(self._built(choice, region, option))
+            found = timing.compare(best, rival, feeds, _SECONDS_PER_OPTION)
+            leader = decision.milliseconds.setdefault(decision.chosen, round(found.baseline_ms, 4))
+            decision.milliseconds[option] = round(leader / found.speedup, 4)
+            if found.faster:
+                decision.chosen, best = option, rival
+        return decision
+
+    def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
+        """The region after all the passes, since an option may pay only through the rewrites that it allows."""
+        decisions = Decisions({**self.decisions.made, choice.key: Decision(option, choice.default)})
+        quiet = replace(self._context, decisions=decisions, records={}, notes=[], progress=lambda _: None)
+        model = clone(region.model)
+        run_passes(model, self._passes, quiet)
+        return model

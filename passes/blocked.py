@@ -1,0 +1,62 @@
+"""What onnxruntime's CPU provider keeps in its channel-blocked layout (NCHWc).
+
+These are guesses that steer rewrites. A wrong one costs time, never correctness.
+"""
+
+from collections.abc import Callable, Iterable
+
+from fuser import DataType, Node, Value, is_constant, is_op, operands, rank, size_of
+
+from .elementwise import BINARY, UNARY
+
+BLOCKS = (8, 16)
+"""Channels in a block with AVX2, and with AVX-512."""
+POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+_PASSES_THROUGH = (
+    *UNARY,
+    *BINARY,
+    *POOLS,
+    "BatchNormalization",
+    "Concat",
+    "Resize",
+    "Upsample",
+    "ReduceMean",
+)
+_FARTHEST = 12
+
+
+def whole_blocks(channels: int, block: int) -> int:
+    return -(-channels // block) * block
+
+
+def channels_of(value: Value) -> int | None:
+    """The number of channels of a tensor that could be blocked."""
+    return size_of(value, 1) if rank(value) == 4 and value.dtype == DataType.FLOAT else None
+
+
+def follows_conv(value: Value) -> bool:
+    return _reaches_conv(value, lambda v: [v.producer()], operands)
+
+
+def feeds_conv(value: Value) -> bool:
+    return _reaches_conv(value, Value.consumers, lambda node: node.outputs[:1])
+
+
+def _reaches_conv(
+    start: Value,
+    nodes_at: Callable[[Value], Iterable[Node | None]],
+    values_at: Callable[[Node], Iterable[Value]],
+) -> bool:
+    level = {start}
+    for _ in range(_FARTHEST):
+        nodes = {node for value in level if rank(value) == 4 for node in nodes_at(value) if node}
+        if any(is_op(node, "Conv") for node in nodes):
+            return True
+        level = {
+            v
+            for node in nodes
+            if is_op(node, *_PASSES_THROUGH)
+            for v in values_at(node)
+            if not is_constant(v)
+        }
+    return False

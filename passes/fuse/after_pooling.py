@@ -1,0 +1,56 @@
+"""Work moves behind a pooling, where there are fewer pixels."""
+
+from fuser import Node, Op, Patch, Value, constant, operand, rank, require, rule, rule_pass
+
+from ..activations import Activation
+from ..layers import Layer
+
+_VALLEYS = ("Gelu", "SiLU", "HardSwish", "Mish")
+
+
+@rule(Op("MaxPool|GlobalMaxPool", "y", name="pool"))
+def rising_activation_last(patch: Patch, y: Value, pool: Node) -> Value:
+    """max(f(x)) = f(max(x)), if f never falls"""
+    activation = require(Activation.ending_at(y))
+    require(activation.is_rising)
+    is_free = activation.kind not in ("Elu", "Softplus") and Layer.ending_at(activation.x) is not None
+    require(not is_free)  # the runtime fuses these into the layer
+    patch.take(*activation.nodes)
+    return activation.build(patch, patch.like(pool, activation.x))
+
+
+@rule(Op("MaxPool|GlobalMaxPool", Op("PRelu", "x", name="prelu"), name="pool"))
+def rising_prelu_last(patch: Patch, x: Value, prelu: Node, pool: Node) -> Value:
+    slope = require(constant(operand(prelu, 1)))
+    spatial = require(rank(x)) - 2
+    require((slope >= 0).all() and set(slope.shape[-spatial:]) <= {1}, "a slope is negative or per element")
+    return patch.like(prelu, patch.like(pool, x))
+
+
+@rule(Op("GlobalMaxPool", "y", name="pool"))
+def valley_activation_last(patch: Patch, y: Value, pool: Node) -> Value:
+    """max(f(x)) = max(f(max(x)), f(min(x))), if f falls to one minimum and then rises"""
+    activation = require(Activation.ending_at(y))
+    require(activation.kind in _VALLEYS)
+    patch.take(*activation.nodes)
+    patch.choose()
+    lowest = patch.op("ReduceMin", activation.x, axes=list(range(2, require(rank(y)))))
+    return patch.op(
+        "Max", *(activation.build(patch, end) for end in (patch.like(pool, activation.x), lowest))
+    )
+
+
+@rule(Op("GlobalAveragePool", Op("Conv", name="conv"), name="pool"))
+def pointwise_conv_last(patch: Patch, conv: Node, pool: Node) -> Value:
+    """mean(conv(x)) = conv(mean(x))"""
+    layer = require(Layer.of(conv))
+    require(layer.is_pointwise)
+    return layer.build(patch, patch.like(pool, layer.x))
+
+
+PASS = rule_pass(
+    "after-pooling",
+    "fuse",
+    "Move activations behind a max pooling, and pointwise Convs behind an average.",
+    [rising_activation_last, rising_prelu_last, valley_activation_last, pointwise_conv_last],
+)

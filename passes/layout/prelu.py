@@ -1,0 +1,71 @@
+"""PRelu in operators that stay blocked."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, rule, rule_pass, sole_user
+
+from ..blocked import BLOCKS, channels_of, follows_conv, whole_blocks
+from ..elementwise import aligned
+from ..layers import Layer
+
+
+@rule(Op("PRelu", Op("Conv", name="conv"), Const("slope")))
+def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Value]:
+    """maxpool(prelu(x)), with PRelu on the pooled pixels only.
+
+    With M = maxpool(x), that is prelu(M) for a slope a >= 0. For a < 0 it is max(M, N) = N + relu(M - N),
+    where N = maxpool(a * x) is one more channel of the Conv.
+    """
+    pool = require(sole_user(patch.root.outputs[0]))
+    require(is_op(pool, "MaxPool") and len(pool.outputs) == 1)
+    layer = require(Layer.of(conv))
+    slopes = _slopes(layer.output, slope)
+    count, falling = layer.outputs, np.flatnonzero(slopes < 0)
+    require(layer.groups == 1 and np.isfinite(layer.offsets).all())
+    patch.take(pool)
+    is_free = count + len(falling) <= whole_blocks(count, min(BLOCKS))
+    patch.choose(default=None if is_free else KEEP)
+
+    mirrored = layer.then(slopes, np.zeros(count))
+    mirrored = replace(mirrored, weights=mirrored.weights[falling], bias=mirrored.offsets[falling])
+    pooled = patch.like(pool, Layer.stacked([layer, mirrored]).build(patch))
+    maximum = np.eye(count, count + len(falling))
+    other = maximum * slopes[:, None]
+    other[falling] = np.eye(len(falling), count + len(falling), count)
+    sign = np.where(slopes > 1, -1.0, 1.0)[:, None]  # there it is min(M, a * M) = -max(-M, -a * M)
+
+    def mixed(matrix: Array) -> Value:
+        return Layer("Conv", pooled, (sign * matrix)[..., None, None]).build(patch)
+
+    result = patch.op("Add", patch.op("Relu", mixed(maximum - other)), mixed(other))
+    return {pool.outputs[0]: patch.op("Mul", result, sign[..., None]) if (sign < 0).any() else result}
+
+
+@rule(Op("PRelu", "x", Const("slope")))
+def prelu_as_depthwise(patch: Patch, x: Value, slope: Array) -> Value:
+    """prelu(x) = a * x + (1 - a) * relu(x), and a scale that is not negative can go inside the Relu"""
+    slopes = _slopes(x, slope)
+    require(follows_conv(x))
+    patch.choose()
+    if (slopes <= 1).all():
+        bend = patch.op("Relu", Layer.depthwise(x, 1 - slopes).build(patch))
+    else:
+        bend = Layer.depthwise(patch.op("Relu", x), 1 - slopes).build(patch)
+    return patch.op("Add", bend, Layer.depthwise(x, slopes).build(patch))
+
+
+def _slopes(x: Value, slope: Array) -> Array:
+    channels, slope = require(channels_of(x)), aligned(slope, 4)
+    require(slope.size == slope.shape[1], "the slope is not per channel")
+    require(np.abs(slope).max() < 100, "a steep slope would cancel digits")
+    return np.broadcast_to(slope.ravel(), channels).astype(np.float64)
+
+
+PASS = rule_pass(
+    "prelu",
+    "layout",
+    "Write a per-channel PRelu with Relu and depthwise Convs, behind the MaxPool that follows if that pays.",
+    [pool_before_prelu, prelu_as_depthwise],
+)

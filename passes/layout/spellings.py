@@ -1,0 +1,42 @@
+"""Operators that stay blocked only when they are written in one particular way."""
+
+from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass
+
+from ..blocked import channels_of, follows_conv
+from ..upsampling import Upsampling, upsample
+
+
+@rule(Op("ReduceMean|ReduceMax", "x", name="reduce"))
+def reduction_as_global_pool(patch: Patch, x: Value, reduce: Node) -> Value:
+    require(channels_of(x))
+    require(sorted(axis % 4 for axis in argument(reduce, "axes", [])) == [2, 3] and follows_conv(x))
+    pooled = patch.op("GlobalAveragePool" if reduce.op_type == "ReduceMean" else "GlobalMaxPool", x)
+    return pooled if argument(reduce, "keepdims") else patch.op("Flatten", pooled)
+
+
+@rule(Op("Resize", name="resize"))
+def resize_by_scales(patch: Patch, resize: Node) -> Value:
+    """Nearest upsampling as `asymmetric` and `floor`, which picks the same pixels."""
+    found = require(Upsampling.of(resize.outputs[0]))
+    given = attributes(resize)
+    is_plain = (
+        given.get("nearest_mode") == "floor" and given.get("coordinate_transformation_mode") == "asymmetric"
+    )
+    require(patch.opset > 10 and not (is_plain and argument(resize, "scales") and "axes" not in given))
+    require(channels_of(found.x))
+    return upsample(patch, found.x, found.factors)
+
+
+@rule(Op("Concat", name="concat"))
+def concat_on_axis_one(patch: Patch, concat: Node) -> Value:
+    require(argument(concat, "axis") == -3)
+    require(channels_of(concat.outputs[0]))
+    return patch.op("Concat", *operands(concat), axis=1)
+
+
+PASS = rule_pass(
+    "blocked-spellings",
+    "layout",
+    "Spell ReduceMean, nearest Resize and Concat in the forms that onnxruntime keeps blocked.",
+    [reduction_as_global_pool, resize_by_scales, concat_on_axis_one],
+)

@@ -1,0 +1,36 @@
+"""The gate of a squeeze-excite block: a broadcast Mul, which cannot stay blocked."""
+
+from fuser import KEEP, Op, Patch, Value, dims, require, rule, rule_pass, size_of
+
+from ..blocked import channels_of, follows_conv
+from ..upsampling import upsample
+
+
+@rule(Op("Add", "x", Op("Mul", "x", "gate")))
+def residual_into_gate(patch: Patch, x: Value, gate: Value) -> Value:
+    """x + x * gate = x * (1 + gate)"""
+    _require_gate(x, gate)
+    return patch.op("Mul", x, patch.op("Add", gate, 1.0))
+
+
+@rule(Op("Mul", "x", "gate"))
+def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
+    """A Mul of equal shapes does stay blocked."""
+    _require_gate(x, gate)
+    factors = require(size_of(x, 2)), require(size_of(x, 3))
+    require(follows_conv(x) and follows_conv(gate) and 0 not in factors)
+    patch.choose(default=KEEP)
+    return patch.op("Mul", x, upsample(patch, gate, factors))
+
+
+def _require_gate(x: Value, gate: Value) -> None:
+    require(require(channels_of(x)) == channels_of(gate))
+    require(require(dims(gate))[2:] == (1, 1) != require(dims(x))[2:])
+
+
+PASS = rule_pass(
+    "squeeze-excite",
+    "layout",
+    "Apply a squeeze-excite gate in one step, and at full size where that measures faster.",
+    [residual_into_gate, gate_at_full_size],
+)

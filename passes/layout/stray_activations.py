@@ -1,0 +1,27 @@
+"""Clip and LeakyRelu stay blocked only when fused into a Conv, so those without one get one."""
+
+import numpy as np
+
+from fuser import Op, Patch, Value, producer, require, rule, rule_pass, sole_user
+
+from ..activations import Activation
+from ..blocked import channels_of, feeds_conv, follows_conv
+from ..layers import Layer
+
+
+@rule(Op("Clip|LeakyRelu", "x"))
+def activation_behind_conv(patch: Patch, x: Value) -> Value:
+    channels = require(channels_of(x))
+    require(channels % 4 == 0 and not (producer(x, "Conv") and sole_user(x)))
+    activation = require(Activation.around(patch.root))
+    require(activation.nodes == (patch.root,) and follows_conv(x) and feeds_conv(activation.output))
+    patch.choose()
+    return activation.build(patch, Layer.depthwise(x, np.ones(channels)).build(patch))
+
+
+PASS = rule_pass(
+    "stray-activations",
+    "layout",
+    "Put a Clip or LeakyRelu that follows no Conv behind a depthwise one.",
+    [activation_behind_conv],
+)

@@ -1,5 +1,6 @@
-"""The sizes past which input is refused. Each is well above what real models need; see docs/limits.md."""
+"""The sizes that docs/limits.md states."""
 
+# Past these, input is refused. Each is well above what real models need.
 NESTING = 24
 """Graphs within graphs. Protobuf itself parses little more."""
 CALL_DEPTH = 64
@@ -12,3 +13,11 @@ TENSOR_ELEMENTS = 2**36
 """The declared size of a weight, an input or an output."""
 SAMPLE_BYTES = 2**32
 """One array of a sample, given or generated."""
+
+# Past these, weights go through files.
+ONE_FILE_BYTES = 2**31 - 2**24
+"""Protobuf's limit, less a margin. A larger model keeps its weights in a second file."""
+IN_MEMORY_BYTES = 2**27
+"""A larger model reaches the runtime through files, because it copies a model in memory several times."""
+RESIDENT_BYTES = 2**27
+"""How much of the weights that passes make stays in memory. The rest goes to a temporary file."""

@@ -4,8 +4,7 @@ import onnx
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError
-from fuser.files import from_proto, to_proto
-from fuser.files.protos import freeze_weights
+from fuser.files import freeze_weights, from_proto, to_proto
 from fuser.graph import dims, name_of, required_inputs
 from fuser.options import Options
 from fuser.samples import Samples

@@ -117,7 +117,7 @@ class Verifier:
 
 
 def _inner_tensors(model: ir.Model) -> Iterator[str]:
-    for value in (value for node in model.graph for value in node.outputs):
+    for value in (value for node in model.graph if node.inputs for value in node.outputs):
         is_float = value.type == ir.TensorType(ir.DataType.FLOAT)
         if is_float and value.uses() and not value.is_graph_output() and not is_constant(value):
             yield name_of(value)

@@ -1,7 +1,21 @@
 """Reading and writing models."""
 
-from fuser.files.load import Source, load
-from fuser.files.protos import from_proto, to_proto
-from fuser.files.save import save
+from fuser.files.atomic import check_writable, write_file
+from fuser.files.load import Source, freeze_weights, from_proto, load
+from fuser.files.save import for_runtime, proto_weights_folder, save, stored_bytes, to_proto
+from fuser.files.weights import offload
 
-__all__ = ["Source", "from_proto", "load", "save", "to_proto"]
+__all__ = [
+    "Source",
+    "check_writable",
+    "for_runtime",
+    "freeze_weights",
+    "from_proto",
+    "load",
+    "offload",
+    "proto_weights_folder",
+    "save",
+    "stored_bytes",
+    "to_proto",
+    "write_file",
+]

@@ -1,20 +1,112 @@
 """Opening a model."""
 
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from fuser import limits
 from fuser.errors import InputError
-from fuser.files.protos import from_proto
+from fuser.files.external import WeightsFiles
+from fuser.files.formats import other_format
+from fuser.files.reader import Reader
+from fuser.files.save import PROTO_FOLDERS, WEIGHTS_FILES
+from fuser.files.stand_ins import Training
+from fuser.files.validity import check_model
+from fuser.graph import graphs
+from fuser.names import Names
 from fuser.options import PathLike
+from fuser.shapes import infer_model
 
 Source = PathLike | onnx.ModelProto
 
 
 def load(source: Source) -> ir.Model:
+    """A working graph: valid, sorted, uniquely named and with inferred shapes. Raises InputError."""
     if isinstance(source, onnx.ModelProto):
         return from_proto(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model must be a path or an onnx.ModelProto, not a {type(source).__name__}")
+    with _blamed_on(str(path := Path(source))):
+        return _working_graph(_parse(path), [path.parent, path.resolve().parent])
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """As `load`. `proto` is not changed, and its weights files are looked for in the current folder."""
+    with _blamed_on(f"the model {proto.graph.name!r}"):
+        return _working_graph(proto, [Path.cwd(), *PROTO_FOLDERS])
+
+
+def freeze_weights(model: ir.Model) -> None:
+    """Make constants of the initializers that are also inputs."""
+    trained = Training.of(model).inputs
+    kept = [value for value in model.graph.inputs if not value.is_initializer() or value.name in trained]
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(kept)
+
+
+@contextmanager
+def _blamed_on(label: str) -> Iterator[None]:
     try:
-        return from_proto(onnx.load(source, format="protobuf"))
-    except (OSError, DecodeError) as error:
-        raise InputError(f"{source}: {error}") from error
+        yield
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{label}: {error.strerror}") from error
+    except (
+        ir.serde.SerdeError,
+        ValueError,
+        AssertionError,
+    ) as error:  # onnx-ir's words for a malformed field
+        raise InputError(f"{label}: not a valid ONNX model: {str(error.__cause__ or error)[:200]}") from error
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError("it is a folder, not a model" if path.is_dir() else "it is not a regular file")
+    if not size:
+        raise InputError("the file is empty")
+    reason = "the file is truncated, or not an ONNX model"
+    if size >= 2**31:
+        reason = "the file is past the limit of 2 GB, beyond which ONNX needs external data"
+    else:
+        try:
+            proto = onnx.ModelProto.FromString(path.read_bytes())
+            if proto.ir_version and proto.graph.output and proto.opset_import:
+                return proto
+        except DecodeError as error:
+            if "depth" in str(error).lower():
+                reason = f"it is nested past the limit of {limits.NESTING} levels"
+    with path.open("rb") as file:
+        kind = other_format(file.read(512))
+    raise InputError(f"not a binary ONNX model: it is {kind}" if kind else reason)
+
+
+def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
+    if not proto.graph.output:
+        raise InputError("it has no graph with outputs")
+    files = WeightsFiles(folders)
+    model = Reader(files).model(proto)
+    model.meta[WEIGHTS_FILES] = files.paths
+    check_model(model)
+    if model.ir_version < 4:  # these had to list their weights as inputs
+        freeze_weights(model)
+        model.ir_version = 4
+    _rename_twins(model, Names.of(model))
+    infer_model(model)
+    return model
+
+
+def _rename_twins(model: ir.Model, names: Names) -> None:
+    """ONNX lets two nodes share a name, and onnxruntime does not."""
+    for graph in graphs(model.graph):
+        seen = set()
+        for node in graph:
+            if node.name and node.name in seen:
+                node.name = names.fresh(node.name)
+            seen.add(node.name)

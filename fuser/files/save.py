@@ -1,17 +1,110 @@
-"""Writing a model."""
+"""Writing a model: to a file, as a proto, or for the runtime."""
 
+import atexit
+import hashlib
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
-from fuser.files.protos import to_proto
+from fuser import limits
+from fuser.errors import InputError
+from fuser.files import wire
+from fuser.files.atomic import draft
+from fuser.files.weights import ALIGNMENT, bytes_of, no_scratch_space
+from fuser.files.writer import Outline
+
+WEIGHTS_FILES = "weights_files"
+"""The key in a model's `meta` for the paths that it was loaded with."""
+PROTO_FOLDERS: list[Path] = []
+"""Holds `proto_weights_folder()` once there is one."""
 
 
 def save(model: ir.Model, path: Path) -> None:
-    draft = path.with_name(path.name + ".tmp")
-    draft.write_bytes(to_proto(model).SerializeToString())
-    draft.replace(path)
+    """At every moment `path` is the old model with its weights, or the new one with its own."""
+    outline = Outline(model)
+    with draft(path) as new:
+        if path.resolve() in model.meta.get(WEIGHTS_FILES, ()):
+            raise InputError(f"{path}: cannot write here: it holds the weights of the original")
+        if outline.size > limits.ONE_FILE_BYTES:
+            _save_weights(outline, path)
+        new.file.writelines(wire.chunks(wire.pieces(outline)))
+        new.publish(path)
 
 
 def stored_bytes(model: ir.Model) -> int:
-    return to_proto(model).ByteSize()
+    """The size of the model as one file, to within a few bytes for each large tensor."""
+    return Outline(model).size
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """Past 2 GB the proto refers to a weights file in `proto_weights_folder()`."""
+    outline = Outline(model)
+    if outline.size > limits.ONE_FILE_BYTES:
+        _save_weights(outline, proto_weights_folder() / "model")
+    for proto, tensor in outline.holes:
+        proto.raw_data = tensor.tobytes()
+    return outline.proto
+
+
+def proto_weights_folder() -> Path:
+    """A temporary folder that lasts as long as the process."""
+    if not PROTO_FOLDERS:
+        PROTO_FOLDERS.append(Path(tempfile.mkdtemp(prefix="fuser-")))
+        atexit.register(shutil.rmtree, PROTO_FOLDERS[0], ignore_errors=True)
+    return PROTO_FOLDERS[0]
+
+
+@contextmanager
+def for_runtime(model: ir.Model, expose: Sequence[str]) -> Iterator[bytes | str]:
+    """The model's bytes, or its path in a temporary folder, with `expose` as further outputs."""
+    outline = Outline(model, as_seen_by_passes=True)
+    outline.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expose)
+    if outline.size <= limits.IN_MEMORY_BYTES:
+        yield b"".join(wire.chunks(wire.pieces(outline)))
+        return
+    with tempfile.TemporaryDirectory(prefix="fuser-", ignore_cleanup_errors=True) as folder:
+        try:
+            with Path(folder, "weights").open("wb") as file:
+                _refer(outline, _write_weights(outline, file.write), "weights")
+            (path := Path(folder, "model.onnx")).write_bytes(outline.proto.SerializeToString())
+        except OSError as error:
+            raise no_scratch_space(error) from error
+        yield str(path)
+
+
+def _save_weights(outline: Outline, model_path: Path) -> None:
+    """The file is named by its contents, so that it never replaces the weights of another model."""
+    digest = hashlib.sha256()
+    with draft(model_path) as new:
+        offsets = _write_weights(outline, new.file.write, digest.update)
+        stem = re.sub(r"[^\w-]", "_", model_path.stem)[:50]
+        location = f"{stem}.{digest.hexdigest()[:16]}.data"
+        new.publish(model_path.with_name(location))
+    _refer(outline, offsets, location)
+
+
+def _write_weights(outline: Outline, *sinks: Callable[[bytes | memoryview], object]) -> list[int]:
+    """Each tensor starts on a page, so that runtimes can map it."""
+    offsets, end = [], 0
+    for _, tensor in outline.holes:
+        gap, data = -end % ALIGNMENT, bytes_of(tensor)
+        for sink in sinks:
+            sink(bytes(gap))
+            sink(data)
+        offsets.append(end + gap)
+        end += gap + tensor.nbytes
+    return offsets
+
+
+def _refer(outline: Outline, offsets: Sequence[int], location: str) -> None:
+    for (proto, tensor), offset in zip(outline.holes, offsets, strict=True):
+        proto.data_location = onnx.TensorProto.EXTERNAL
+        for key, content in (("location", location), ("offset", offset), ("length", tensor.nbytes)):
+            proto.external_data.add(key=key, value=str(content))
+    outline.holes.clear()

@@ -1,0 +1,75 @@
+"""The weights files that a model names. A model may only read files that came with it."""
+
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from fuser.errors import InputError
+from fuser.files import weights
+from fuser.files.formats import LFS_ADVICE, LFS_POINTER
+
+_SMALLEST_MAPPED_FILE = 2**20  # a mapping holds a file descriptor, and some models have a file per tensor
+_SMALLEST_MAPPED_TENSOR = 2**13
+
+
+class WeightsFiles:
+    """Opens each file once. `folders` are where to look, and the only places that links may lead to."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._contents: dict[str, mmap.mmap | bytes] = {}
+        self.paths: set[Path] = set()
+
+    def tensor(self, proto: onnx.TensorProto, dtype: ir.DataType, size: int) -> ir.TensorProtocol:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location = entries.get("location", "")
+        numbers = [entries.get("offset", "0"), entries.get("length", str(size))]
+        if not all(text.isdecimal() and len(text) < 20 for text in numbers) or int(numbers[1]) not in (
+            0,
+            size,
+        ):
+            raise InputError(f"the tensor {proto.name!r} has a wrong offset or length in {location!r}")
+        if location not in self._contents:
+            self._contents[location] = self._open(location)
+        contents, offset = self._contents[location], int(numbers[0])
+        if offset + size > len(contents):
+            raise InputError(
+                f"the weights file {location!r} is too short: it has {len(contents):,} bytes, "
+                f"and {proto.name!r} ends at {offset + size:,}"
+            )
+        if isinstance(contents, bytes) or size < _SMALLEST_MAPPED_TENSOR:
+            raw = np.frombuffer(contents[offset : offset + size], np.uint8)
+            return weights.from_bytes(raw, dtype, ir.Shape(proto.dims))
+        return weights.mapped(contents, offset, size, dtype, ir.Shape(proto.dims))
+
+    def _open(self, location: str) -> mmap.mmap | bytes:
+        try:
+            self.paths.add(path := self._find(location))
+            with path.open("rb") as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise InputError(f"the weights file {location!r} is {LFS_ADVICE}")
+                if path.stat().st_size < _SMALLEST_MAPPED_FILE:
+                    return path.read_bytes()
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise InputError(f"the weights file {location!r} cannot be read: {error.strerror}") from error
+
+    def _find(self, location: str) -> Path:
+        if Path(location).anchor:
+            raise InputError(f"the weights file {location!r} has an absolute path")
+        if Path(os.path.normpath(location)).parts[:1] == ("..",):
+            raise InputError(f"the weights file {location!r} is outside the model's folder")
+        found = [folder / location for folder in self._folders if (folder / location).exists()]
+        if not found:
+            raise InputError(f"the weights file {location!r} is missing from {self._folders[0]}")
+        path = found[0].resolve()
+        if not any(path.is_relative_to(folder.resolve()) for folder in self._folders):
+            raise InputError(f"the weights file {location!r} is a link to outside the model's folder")
+        if not path.is_file():
+            raise InputError(f"the weights file {location!r} is not a regular file")
+        return path

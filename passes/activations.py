@@ -206,7 +206,7 @@ def _finished(found: Activation, nodes: list[Node]) -> Activation:
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))  # type: ignore[no-any-return]
+    return np.exp(-np.logaddexp(0, -x))
 
 
 def _gelu(x: Array, approximate: str) -> Any:

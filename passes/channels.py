@@ -62,7 +62,7 @@ class ChannelGroup:
     def rebuilt(
         self, patch: Patch, order: Array, readers: dict[Value, Layer] | None = None
     ) -> dict[Value, Value]:
-        """Replacements after which channel i is the old channel `order[i]`, or an idle one where that is -1."""
+        """Replacements after which channel i is the old `order[i]`, or an idle one where that is -1."""
         readers = readers or self.readers
         built: dict[Value, Value] = {}
 
@@ -118,10 +118,10 @@ class ChannelGroup:
 
     def _is_step(self, node: Node) -> bool:
         """Whether it keeps channels apart, and keeps an idle channel finite."""
-        first, *rest = operands(node) or [None]
+        first, *rest = node.inputs or [None]
         if is_op(node, "Add", "Sub", "Mul", "Sum", "PRelu"):
             return True
-        if len(node.outputs) > 1 or not all(map(is_constant, rest)) or is_constant(first):
+        if len(node.outputs) > 1 or not all(map(is_constant, filter(None, rest))) or is_constant(first):
             return False
         if is_op(node, "Div", "Pow"):
             return is_op(node, "Div") or scalar(rest[0]) in (2, 3)

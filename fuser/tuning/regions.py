@@ -25,7 +25,7 @@ class Region:
 
 
 def neighbourhood(core: Iterable[Node]) -> list[Node]:
-    """The nodes, and those up to the nearest layers on both sides: their layout and fusions are at stake too."""
+    """The nodes, and those up to the nearest layers on both sides, whose layout is at stake too."""
     middle = list(dict.fromkeys(core))
     before, after = _up_to_layers(middle, Node.predecessors), _up_to_layers(middle, Node.successors)
     inside = dict.fromkeys(middle) | before | after
@@ -55,7 +55,7 @@ def _can_join(node: Node) -> bool:
 
 
 def cut(model: ir.Model, nodes: list[Node]) -> Region:
-    """Copy sorted nodes. Names and dynamic dimensions stay, so that passes and the runtime treat them alike."""
+    """Copy sorted nodes. Names and dynamic dimensions stay, so that they are optimized as before."""
     inside = set(nodes)
     copies: dict[Value, Value] = {}
     numbers: dict[Hashable, int] = {}

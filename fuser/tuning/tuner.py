@@ -65,7 +65,7 @@ class Tuner:
         return decision
 
     def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
-        """The region after all the passes, since an option may pay only through the rewrites that it allows."""
+        """The region after all the passes, since an option may pay only through later rewrites."""
         decisions = Decisions({**self.decisions.made, choice.key: Decision(option, choice.default)})
         quiet = replace(self._context, decisions=decisions, records={}, notes=[], progress=lambda _: None)
         model = clone(region.model)

@@ -62,7 +62,7 @@ def _shrink(patch: Patch, group: ChannelGroup) -> dict[Value, Value]:
 
 
 def _zero_rows(weights: Array) -> Array:
-    zero = weights[(slice(None), *[0] * (weights.ndim - 1))] == 0  # spares reading all of a dense layer
+    zero = weights.T[(0,) * (weights.ndim - 1)] == 0  # spares reading all of a dense layer
     zero[zero] = ~weights[zero].any(axis=tuple(range(1, weights.ndim)))
     return np.asarray(zero)
 

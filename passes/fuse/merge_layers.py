@@ -54,7 +54,7 @@ def merge_summed(patch: Patch, left: Value, right: Value) -> Value:
     require((narrow.groups, narrow.outputs, narrow.strides) == (wide.groups, wide.outputs, wide.strides))
     patch.take(*wide.nodes, *narrow.nodes)
     weights = wide.weights.astype(np.float64)
-    weights[(..., *_window_within(narrow, wide))] += narrow.weights
+    weights[:, :, *_window_within(narrow, wide)] += narrow.weights
     return replace(wide, weights=weights, bias=wide.offsets + narrow.offsets).build(patch)
 
 

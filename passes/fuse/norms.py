@@ -14,6 +14,7 @@ from fuser import (
     Patch,
     Value,
     argument,
+    attributes,
     constant,
     dims,
     is_constant,
@@ -95,7 +96,7 @@ def fold_norm_affine(patch: Patch, x: Value, scale: Array, norm: Node) -> dict[V
     layers = require(Layer.reading(norm.outputs[0]))
     require(all(layer.axis == -1 for layer in layers) and np.isfinite([scale, shift]).all())
     require(not shift.any() or all(layer.bias is not None for layer in layers), "it would add a bias")
-    bare = patch.op("LayerNormalization", x, np.ones_like(scale), **norm.attributes)
+    bare = patch.op("LayerNormalization", x, np.ones_like(scale), **attributes(norm))
     return {layer.output: layer.after(scale, shift).build(patch, bare) for layer in layers}
 
 

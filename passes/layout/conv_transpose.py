@@ -15,7 +15,7 @@ _FEW_CHANNELS = 16
 
 @rule(Op("ConvTranspose"))
 def shuffle_once(patch: Patch) -> dict[Value, Value]:
-    """Two ConvTransposes whose kernels don't overlap: the first leaves its phases in channels for the second."""
+    """Of two ConvTransposes whose kernels don't overlap, the first can leave its phases in channels."""
     first = _plain(Layer.of(patch.root))
     user = require(next(iter(first.output.consumers()), None))
     activation = Activation.around(user)

@@ -24,7 +24,7 @@ def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Val
     slopes = _slopes(layer.output, slope)
     count, falling = layer.outputs, np.flatnonzero(slopes < 0)
     require(layer.groups == 1 and np.isfinite(layer.offsets).all())
-    patch.take(pool)
+    patch.take(patch.root, pool)
     is_free = count + len(falling) <= whole_blocks(count, min(BLOCKS))
     patch.choose(default=None if is_free else KEEP)
 

@@ -17,7 +17,9 @@ _WIDE = 64  # input channels from which the saved arithmetic outweighs the extra
 def conv_at_small_size(patch: Patch, y: Value) -> Value:
     """Along an axis of z that is doubled, the kernel (a, b, c) gives
 
-        out[2i - 1] = b * z[i - 1] + edge[i]    out[2i] = b * z[i] + edge[i]    edge[i] = a * z[i - 1] + c * z[i]
+        edge[i] = a * z[i - 1] + c * z[i]
+        out[2i - 1] = b * z[i - 1] + edge[i]
+        out[2i] = b * z[i] + edge[i]
 
     so out is doubled(b * z) plus doubled(edge) without its first and last pixel.
     """

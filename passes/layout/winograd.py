@@ -59,7 +59,7 @@ def winograd(patch: Patch) -> Value:
 
 
 def _transforms(tile: int, taps: int) -> tuple[Array, Array, Array]:
-    """Toom-Cook matrices for the input, the kernel and the output: y = combine @ (spread @ w * gather @ x)."""
+    """Toom-Cook matrices, such that y = combine @ (spread @ w * gather @ x)."""
     count = tile + taps - 1
 
     def powers(length: int) -> Array:
@@ -73,6 +73,6 @@ def _transforms(tile: int, taps: int) -> tuple[Array, Array, Array]:
 PASS = rule_pass(
     "winograd",
     "layout",
-    "Use Winograd's algorithm along the height of wide 3x3 and 5xN Convs of static size, where that measures faster.",
+    "Use Winograd's algorithm for wide Convs of static size, where that measures faster.",
     [winograd],
 )

@@ -42,7 +42,7 @@ class Patch:
     def take(self, *nodes: Node) -> None:
         """Count nodes that the rule found by itself as inner nodes of the match."""
         require(all(node.graph is self.root.graph for node in nodes), "it spans two graphs")
-        self.taken += [node for node in nodes if node is not self.root]
+        self.taken += nodes
 
     def choose(self, *options: str, default: str | None = None) -> str:
         """Let the tuner pick one of the ways to rewrite, or none. Call it once the rule is known to apply.
@@ -51,7 +51,8 @@ class Patch:
         """
         options = options or ("apply",)
         key = f"{self.rule}@{name_of(self.root.outputs[0])}"
-        choice = Choice(key, (KEEP, *options), default or options[0], self.model, (self.root, *self.taken))
+        nodes = tuple(dict.fromkeys((self.root, *self.taken)))
+        choice = Choice(key, (KEEP, *options), default or options[0], self.model, nodes)
         chosen = self.context.decisions.decide(choice)
         require(chosen != KEEP)
         return chosen

@@ -3,13 +3,30 @@
 import platform
 import re
 from functools import cache
-from importlib.metadata import version
+from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
 
 
 @cache
+def _installed_runtimes() -> dict[str, str]:
+    found = (each for name in ("onnxruntime", "onnxruntime-gpu") for each in distributions(name=name))
+    return {each.name.replace("_", "-"): each.version for each in found}
+
+
 def runtime_version() -> str:
-    return version("onnxruntime")
+    versions = list(_installed_runtimes().values())
+    # Importing takes time, and is needed only for another build or for two that overwrote each other.
+    return versions[0] if len(versions) == 1 else str(import_module("onnxruntime").__version__)
+
+
+def installation_problem() -> str:
+    if len(_installed_runtimes()) < 2:
+        return ""
+    return (
+        "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. To repair: "
+        "`pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'`."
+    )
 
 
 @cache

@@ -34,6 +34,10 @@ class Target:
         """Whether it runs on onnxruntime's own CPU kernels."""
         return self.table == "cpu"
 
+    @property
+    def device(self) -> str:
+        return self.provider.removesuffix("ExecutionProvider")
+
     def check_precision(self, precision: str) -> None:
         """Raise InputError if the target cannot load this precision."""
         if precision == "bf16" and self.is_cpu:

@@ -1,5 +1,12 @@
 """Passes that write a provider's fused operators."""
 
-from fuser import Pass
+from . import attention, bias_activation, conv_activation, conv_hardsigmoid, gated_activation, skip_layer_norm
 
-PASSES: list[Pass] = []
+PASSES = [
+    gated_activation.PASS,  # before bias-activation takes the Gelu of a GeGLU
+    conv_hardsigmoid.PASS,
+    bias_activation.PASS,
+    conv_activation.PASS,
+    attention.PASS,
+    skip_layer_norm.PASS,
+]

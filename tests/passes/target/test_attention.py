@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from models.samples import SAMPLES
+from tests.support import op_counts, ops, parse, random_feeds, rewritten
+
+SCALED = "p = MatMul(qh, kh) s = Div(p, three)"
+MASKED = "p = MatMul(qh, kh) d = Mul(three, p) s = Add(mask, d)"
+
+
+def attention(scores=SCALED, mask="1", keys="B,T,2,4", axis=-1, outputs=""):
+    return parse(
+        f"""(float[B,S,2,4] q, float[{keys}] k, float[{keys}] v, float[{mask}] mask)
+            => (float[B,S,2,4] y{outputs}) {{
+            qh = Transpose<perm=[0,2,1,3]>(q)  kh = Transpose<perm=[0,2,3,1]>(k)
+            vh = Transpose<perm=[0,2,1,3]>(v)  {scores}
+            w = Softmax<axis={axis}>(s)  h = MatMul(w, vh)  y = Transpose<perm=[0,2,1,3]>(h) }}""",
+        three=3.0,
+    )
+
+
+def feeds_for(model):
+    """Queries and keys of different lengths."""
+    sizes, rng = {"B": 2, "S": 3, "T": 7}, np.random.default_rng(0)
+    shapes = {v.name: v.type.tensor_type.shape.dim for v in model.graph.input}
+    return {
+        name: rng.standard_normal([d.dim_value or sizes[d.dim_param] for d in shape], np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        attention(),
+        attention("s = MatMul(qh, kh)"),
+        attention("a = Div(qh, three) b = Mul(kh, three) s = MatMul(a, b)"),
+        *(attention(MASKED, mask) for mask in ("B,1,1,T", "B,2,S,T", "1,2,S,T", "S,T", "T")),
+    ],
+)
+def test_fused(model, fused):
+    result = fused(model, "attention", feeds=feeds_for(model))
+    assert op_counts(result)["MultiHeadAttention"] == 1
+    assert not {"Softmax", "MatMul", "Transpose"} & set(ops(result))
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+def test_masks_of_any_depth(hidden, fused):
+    model = attention(MASKED, "B,1,1,T")
+    feeds = feeds_for(model)
+    feeds["mask"][..., 4:] = hidden
+    assert "MultiHeadAttention" in ops(fused(model, "attention", feeds=feeds))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        attention(axis=2),
+        attention(keys="B,T,1,4"),
+        attention(keys="1,T,2,4"),
+        attention(outputs=", float[B,2,S,T] w"),
+        attention("p = MatMul(qh, kh) s = Div(three, p)"),
+    ],
+    ids=["other axis", "shared head", "shared batch", "weights are an output", "no scale"],
+)
+def test_left_alone(model, fused):
+    assert ops(fused(model, "attention", feeds=feeds_for(model))) == ops(model)
+
+
+def test_it_is_a_choice_that_is_off_until_timed():
+    model = attention()
+    assert ops(rewritten(model, "attention", target="cpu", feeds=random_feeds(model))) == ops(model)
+
+
+def test_the_transformer_sample(fused):
+    sample = SAMPLES["transformer"]
+    result = fused(sample.build(), "simplify", "attention", feeds=sample.feeds(1)[0])
+    assert op_counts(result)["MultiHeadAttention"] == 2

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node
@@ -22,6 +23,9 @@ BROADCASTING = (
 )
 """The elementwise operators that broadcast all their inputs against each other."""
 LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+_SINGLES = {ir.AttributeType.INT, ir.AttributeType.STRING, ir.AttributeType.GRAPH}
+_LISTS = {ir.AttributeType.INTS, ir.AttributeType.STRINGS, ir.AttributeType.GRAPHS}
 
 
 @cache
@@ -88,9 +92,13 @@ def _plain(attribute: ir.Attr) -> Any:
 
 
 def _hashable(attribute: ir.Attr) -> object:
-    value = attribute.value
-    if attribute.type == ir.AttributeType.TENSOR and value.dtype != ir.DataType.STRING:
-        return value.dtype, tuple(value.shape), value.tobytes()
-    if attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING"):
-        return repr(_plain(attribute))  # repr tells 0.0 from -0.0
-    return attribute
+    kind, value = attribute.type, attribute.value
+    if kind in _SINGLES:
+        return value
+    if kind in _LISTS:
+        return tuple(value)
+    if kind in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):
+        return np.asarray(value, np.float32).tobytes()  # rounded as in a file, and 0.0 is not -0.0
+    if kind == ir.AttributeType.TENSOR and value.dtype != ir.DataType.STRING:
+        return value.dtype, value.shape.numpy(), value.tobytes()
+    return ir.serde.serialize_attribute(attribute).SerializeToString()

@@ -1,11 +1,13 @@
 """Checks a finished patch and writes it into the graph."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from onnx_ir import Node, Value
 
 from fuser.errors import require
+from fuser.files import offload
 from fuser.graph import constant, dims, is_constant, is_used, operands, subgraphs, walk
 from fuser.operators import attribute_key
 from fuser.rewriting.patch import Patch
@@ -37,8 +39,16 @@ def check(patch: Patch, replacements: Replacements) -> None:
     require_exclusive(patch.taken, [*patch.nodes, *(old.producer() for old in replacements)])
 
 
-def commit(patch: Patch, replacements: Replacements) -> list[Node]:
-    """Apply a checked patch, and return the nodes at which rules may now match."""
+class Aftermath(NamedTuple):
+    touched: list[Node]
+    """The nodes at which rules may now match."""
+    shapes_changed: bool
+    """Whether inferring the whole model afresh may show more sizes to be equal."""
+
+
+def commit(patch: Patch, replacements: Replacements) -> Aftermath:
+    """Apply a checked patch."""
+    renamed = any(dims(old) != dims(new) for old, new in replacements.items())
     graph = patch.root.graph
     assert graph is not None
     made = {*patch.constants, *(value for node in patch.nodes for value in node.outputs)}
@@ -52,12 +62,14 @@ def commit(patch: Patch, replacements: Replacements) -> list[Node]:
     for value in patch.constants:
         if is_used(value) and value.const_value is not None:
             value.const_value.name = value.name
+            value.const_value = offload(value.const_value)
             graph.register_initializer(value)
     for node in patch.nodes:
         patch.model.opset_imports.setdefault(node.domain, node.version or 1)
     feeders = remove_unused([*(old.producer() for old in plan), *patch.nodes])
-    propagate(user for user in users if user.graph is not None)
-    return [node for node in (*patch.nodes, *users, *feeders) if node.graph is not None]
+    learnt = propagate(user for user in users if user.graph is not None)
+    touched = dict.fromkeys(node for node in (*patch.nodes, *users, *feeders) if node.graph is not None)
+    return Aftermath(list(touched), renamed or learnt)
 
 
 def remove_unused(nodes: Iterable[Node | None]) -> list[Node]:

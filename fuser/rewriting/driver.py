@@ -14,6 +14,7 @@ from fuser.graph import is_used, walk
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
+from fuser.shapes import infer_model
 
 if TYPE_CHECKING:
     from fuser.context import Context
@@ -58,7 +59,7 @@ class Rewriter:
         nodes = list(walk(model.graph))
         limit = _REWRITES_PER_NODE * (len(nodes) + 10)
         pending = deque(node for node in nodes if self._rules_for(node))
-        count, out_of_order = 0, False
+        count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
             if node.graph is None or (found := self._first_patch(node, model, context)) is None:
@@ -69,9 +70,13 @@ class Rewriter:
                 patch.discard()
                 raise RewriteError(f"rules undo each other: {patch.rule} keeps firing")
             out_of_order |= any(old.producer() is not node for old in replacements)
-            pending.extendleft(reversed(dict.fromkeys(commit(patch, replacements))))
+            aftermath = commit(patch, replacements)
+            pending.extendleft(reversed(aftermath.touched))
+            shapes_changed |= aftermath.shapes_changed
         if out_of_order:
             model.graph.sort()
+        if shapes_changed:
+            infer_model(model)
         return count
 
     def _rules_for(self, node: Node) -> list[Rule]:

@@ -6,12 +6,19 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.errors import Refusal
+from fuser.errors import Refusal, require
 from fuser.graph import Dim, dims, is_constant, name_of, subgraphs
-from fuser.operators import find_schema
+from fuser.operators import MICROSOFT, find_schema
 from fuser.shapes.contents import infer_contents, knowledge
 from fuser.shapes.rules import CORRECTIONS, GAP_FILLERS
 from fuser.shapes.standard import Inferred, PartialDims, infer_outputs
+
+_ANY_OPSET = 17
+_SHAPED_LIKE = {
+    "FusedConv": "Conv",
+    "FusedGemm": "Gemm",
+    **dict.fromkeys(("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "SkipLayerNormalization"), "Identity"),
+}
 
 
 def infer_model(model: ir.Model) -> None:
@@ -25,6 +32,7 @@ def infer_node(node: Node) -> bool:
     """Refine what is known of the node's outputs. False if the node does not fit its schema."""
     schema = find_schema(node.op_type, node.version, node.domain)
     if schema is None:
+        _infer_fused(node)
         return True
     if (
         node.op_type == "Constant"
@@ -43,9 +51,9 @@ def infer_node(node: Node) -> bool:
     return True
 
 
-def propagate(nodes: Iterable[Node]) -> None:
-    """Infer these nodes again, and their users for as long as something new is learnt."""
-    pending = deque(nodes)
+def propagate(nodes: Iterable[Node]) -> bool:
+    """Infer these nodes again, and their users for as long as something new is learnt. True if it was."""
+    pending, learnt = deque(nodes), False
     while pending:
         node = pending.popleft()
         before = [_knowledge(value) for value in node.outputs]
@@ -53,6 +61,8 @@ def propagate(nodes: Iterable[Node]) -> None:
         for value, old in zip(node.outputs, before, strict=True):
             if _knowledge(value) != old:
                 pending.extend(value.consumers())
+                learnt = True
+    return learnt
 
 
 def set_dims(value: Value, shape: PartialDims | None) -> None:
@@ -93,7 +103,8 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
         node.version = opsets.get(node.domain)
         for body in subgraphs(node):
             _infer_graph(body, opsets)
-        for value in node.outputs:
+        # What a rule declared of an operator without a schema cannot be inferred again.
+        for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
             value.meta["dims"] = value.meta["contents"] = None
         infer_node(node)
 
@@ -131,12 +142,29 @@ def _refined(node: Node, value: Value, shape: PartialDims | None) -> PartialDims
         ours = rule(node)
     except Refusal:
         return shape
-    if any(isinstance(size, int) and size < 0 for size in ours):  # the node cannot run
+    if ours is None or any(isinstance(size, int) and size < 0 for size in ours):
         return None
     if shape is None or len(shape) != len(ours):
         return ours
     first, second = (ours, shape) if overrules else (shape, ours)
     return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
+
+
+def _infer_fused(node: Node) -> None:
+    """onnxruntime's own operators, as far as each is shaped like a standard one."""
+    plain = _SHAPED_LIKE.get(node.op_type) if node.domain == MICROSOFT else None
+    if plain is None or not node.outputs:
+        return
+    schema = require(find_schema(plain, _ANY_OPSET))
+    kept = [attribute for name, attribute in node.attributes.items() if name in schema.attributes]
+    twin = Node("", plain, node.inputs[: schema.max_input], kept, version=_ANY_OPSET)
+    output, answer = node.outputs[0], twin.outputs[0]
+    answer.name = output.name
+    infer_node(twin)
+    output.type = answer.type or output.type
+    set_dims(output, dims(answer))
+    for index in range(len(twin.inputs)):
+        twin.replace_input_with(index, None)
 
 
 def _infer_control_flow(node: Node) -> list[Inferred]:

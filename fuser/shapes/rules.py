@@ -1,5 +1,6 @@
 """Output dimensions where ONNX's inference has none, or has ones that onnxruntime does not keep to."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from fuser.shapes.symbols import (
     derived,
     exact_quotient,
     floor_divide,
+    is_length_too,
     maximum,
     minimum,
     multiply,
@@ -29,6 +31,7 @@ from fuser.shapes.symbols import (
 
 TO_THE_END = 2**31 - 1
 """No axis is longer, so a Slice that ends here or later takes all the rest."""
+_MOST_ELEMENTS = 2**42  # no machine holds a larger tensor
 
 
 def _dims(node: Node, index: int = 0) -> Dims:
@@ -79,6 +82,20 @@ def _flatten(node: Node) -> PartialDims:
     return product(shape[:axis]), product(shape[axis:])
 
 
+def _squeeze(node: Node) -> PartialDims | None:
+    """Before opset 11 ONNX's inference takes the axes to be sorted, and it reads an empty list as none."""
+    shape = _dims(node)
+    if not _setting(node, "axes"):
+        return None if _setting(node, "axes") == [] else _all_but_ones(shape)
+    axes = _axes(node, 0)
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def _all_but_ones(shape: Dims) -> Dims | None:
+    decided = all(isinstance(size, int) or at_least(size, 2) for size in shape)
+    return tuple(size for size in shape if size != 1) if decided else None
+
+
 def _expand(node: Node) -> PartialDims:
     shape, target = _dims(node), _elements(operand(node, 1))
     rank = max(len(shape), len(target))
@@ -114,8 +131,11 @@ def _slice(node: Node) -> PartialDims:
     sizes: list[Dim | None] = list(shape := _dims(node))
     starts, ends = _setting(node, "starts"), _setting(node, "ends")
     steps = _setting(node, "steps", [1] * len(starts))
-    for axis, *bounds in zip(_axes(node, len(starts)), starts, ends, steps, strict=False):
-        sizes[axis] = None if None in bounds else _sliced(shape[axis], *bounds)
+    static = math.prod(size for size in shape if isinstance(size, int))
+    for axis, start, end, step in zip(_axes(node, len(starts)), starts, ends, steps, strict=False):
+        if isinstance(shape[axis], str) and isinstance(end, int) and end * static >= _MOST_ELEMENTS:
+            end = TO_THE_END  # some exporters write a mere 10**9
+        sizes[axis] = None if None in (start, end, step) else _sliced(shape[axis], start, end, step)
     return tuple(sizes)
 
 
@@ -138,7 +158,7 @@ def _sliced(size: Dim, start: Any, end: Any, step: Any) -> Dim:
 def _position(bound: Dim, size: Dim) -> Dim | None:
     if bound == size or (isinstance(bound, int) and bound >= TO_THE_END):
         return size
-    if at_least(bound, 0):
+    if at_least(bound, 0) or is_length_too(bound, size):
         return bound if bound == 0 else minimum(bound, size)
     return maximum(add(size, bound), 0) if at_least(-1, bound) else None
 
@@ -261,7 +281,8 @@ def _float_range(node: Node) -> PartialDims:
     return (None if narrow == wide else derived(name_of(node.outputs[0])),)
 
 
-Rule = Callable[[Node], PartialDims]
+Rule = Callable[[Node], PartialDims | None]
+"""Gives None if not even the rank can be known, and refuses if it has no opinion."""
 
 GAP_FILLERS: dict[str, Rule] = {
     **dict.fromkeys(BROADCASTING, _elementwise),
@@ -281,5 +302,6 @@ CORRECTIONS: dict[str, Rule] = {
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Range": _float_range,
     "Slice": _slice,
+    "Squeeze": _squeeze,
 }
 """Every output's dimensions, which overrule ONNX's answer."""

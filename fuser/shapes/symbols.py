@@ -56,7 +56,8 @@ def multiply(a: Dim, b: Dim) -> Dim:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    return reduce(multiply, sizes, 1)
+    one: Dim = 1
+    return reduce(multiply, sizes, one)
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -91,6 +92,20 @@ def at_least(a: Dim, b: Dim) -> bool:
         coefficient > 0 and not any(isinstance(factor, _Signed) for factor in term)
         for term, coefficient in _terms(difference).items()
     )
+
+
+def is_length_too(number: Dim, length: Dim) -> bool:
+    """Whether a number cannot be negative, given that `length` is not: n - 1 is one if 2n - 1 is."""
+    ours, theirs = _terms(number), _terms(length)
+    variables = {*ours, *theirs} - {()}
+    if len(variables) != 1:
+        return False
+    [variable] = variables
+    slope, their_slope = ours.get(variable, 0), theirs.get(variable, 0)
+    if slope <= 0 or their_slope <= 0:
+        return False
+    least = -(theirs.get((), 0) // their_slope)
+    return slope * least + ours.get((), 0) >= 0
 
 
 def maximum(a: Dim, b: Dim) -> Dim:

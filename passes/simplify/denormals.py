@@ -18,7 +18,7 @@ from fuser import (
 )
 
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
-_DWARFING = _SMALLEST_NORMAL * 2.0**48  # beside such a weight, a denormal one is far below the rounding
+_DWARFING = 2.0**-78  # beside such a weight, a denormal one is far below the rounding
 _BLOCK = 2**16  # elements, so that a huge weight is never copied just to be looked at
 
 
@@ -27,7 +27,7 @@ def _has_negligible_denormals(weights: Array) -> bool:
     for block in np.nditer(weights, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK):
         sizes = np.abs(block)
         found = found or bool(((sizes < _SMALLEST_NORMAL) & (sizes > 0)).any())
-        largest = max(largest, sizes.max())
+        largest = max(largest, float(sizes.max()))
     return found and largest >= _DWARFING
 
 

@@ -7,6 +7,13 @@ import onnx
 import onnxruntime as ort
 
 import fuser
+from fuser.decisions import Decisions
+from fuser.files import from_proto, to_proto
+from fuser.pipeline import run_passes
+from fuser.report import Decision
+from fuser.runtime import Runtime
+from fuser.samples import Samples
+from fuser.targets import TARGETS
 
 
 def normal(*shape, seed=None):
@@ -37,12 +44,16 @@ def random_feeds(model, size=5, seed=0):
     }
 
 
-def run(model, feeds, optimized=False):
+def session(model, optimized=False):
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     if not optimized:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
+def run(model, feeds, optimized=False):
+    return session(model, optimized).run(None, feeds)
 
 
 def assert_same_answers(original, result, feeds, tolerance=1e-4):
@@ -64,6 +75,15 @@ def rewritten(model, *passes, feeds=None, **options):
     for each in [feeds] if feeds else [random_feeds(model, 5), random_feeds(model, 8, seed=1)]:
         assert_same_answers(model, result, each)
     return result
+
+
+def run_with_choices(model, passes, options, choose):
+    """The result of `Pass` objects and their records, with `choose(choice)` in the tuner's place."""
+    graph, runtime = from_proto(model), Runtime.for_target(TARGETS[options.target], 1)
+    decisions = Decisions(judge=lambda choice: Decision(choose(choice), choice.default))
+    context = fuser.Context(options, runtime, Samples(graph, options, runtime), lambda _: None, decisions)
+    run_passes(graph, passes, context)
+    return to_proto(graph), context.records
 
 
 def ops(model):

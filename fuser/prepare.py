@@ -4,62 +4,95 @@ import onnx
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError
-from fuser.files import freeze_weights, from_proto, to_proto
+from fuser.files import freeze_weights
 from fuser.graph import dims, name_of, required_inputs
+from fuser.opsets import OLDEST, changed_nodes, convert_opset
 from fuser.options import Options
+from fuser.runtime import Runtime, runtime_version
 from fuser.samples import Samples
+from fuser.samples.fitting import spelled
 from fuser.shapes import infer_model
 
 
 def prepare(
     model: ir.Model, options: Options, samples: Samples, needed_opset: int, notes: list[str]
 ) -> ir.Model:
-    overridable = [value for value in model.graph.inputs if value.is_initializer()]
+    """Edits `model` and returns it. `notes` receives sentences for the summary."""
     if options.freeze_weights:
         freeze_weights(model)
         infer_model(model)
-    elif any(len(dims(value) or ()) > 1 for value in overridable):
-        notes.append(
-            f"{len(overridable)} weights are also inputs, so they were left alone. "
-            "If you never feed them, --freeze-weights allows more."
-        )
-    if options.opset is not None:
-        model = convert_opset(model, options.opset)
-    elif model.opset_imports.get("", needed_opset) < needed_opset:
-        notes.append(f"The opset rose from {model.opset_imports['']} to {needed_opset} for this precision.")
-        model = convert_opset(model, needed_opset)
+    else:
+        _suggest_freezing(model, notes)
     if options.fix_shape:
-        _fix_shape(model, samples)
+        _fix_shape(model, samples, notes)
+    _settle_opset(model, options, needed_opset, notes)
     return model
 
 
-def convert_opset(model: ir.Model, opset: int) -> ir.Model:
-    if model.opset_imports.get("") == opset:
-        return model
-    if not 7 <= opset <= onnx.defs.onnx_opset_version():
-        raise InputError(f"--opset must be between 7 and {onnx.defs.onnx_opset_version()}")
+def _suggest_freezing(model: ir.Model, notes: list[str]) -> None:
+    """An overridable scalar or vector is more likely a setting than a weight."""
+    overridable = [value for value in model.graph.inputs if value.is_initializer()]
+    if any(len(dims(value) or ()) > 1 and value.uses() for value in overridable):
+        notes.append(
+            f"Weights that are also inputs ({len(overridable)}) were left alone. "
+            "If you never feed them, --freeze-weights allows more."
+        )
+
+
+def _settle_opset(model: ir.Model, options: Options, needed: int, notes: list[str]) -> None:
+    current = model.opset_imports.get("")
+    if options.opset is not None:
+        _check_opset_option(options.opset, needed)
+        convert_opset(model, options.opset)
+    elif current is not None and current < needed:
+        notes.append(f"The opset rose from {current} to {needed} for this precision.")
+        convert_opset(model, needed)
+    elif current is not None and current < OLDEST and changed_nodes(model, OLDEST):
+        notes.append(f"The opset rose from {current} to {OLDEST}, the oldest that onnxruntime supports.")
+        convert_opset(model, OLDEST)
+
+
+def _check_opset_option(opset: int, needed: int) -> None:
+    if not OLDEST <= opset <= onnx.defs.onnx_opset_version():
+        raise InputError(f"--opset must be between {OLDEST} and {onnx.defs.onnx_opset_version()}")
+    if opset < needed:
+        raise InputError(f"--opset {opset} is too old for this precision, which needs {needed}")
+    probe = f'<ir_version: 8, opset_import: ["": {opset}]> g (float x) => (float x) {{}}'
     try:
-        converted = onnx.version_converter.convert_version(to_proto(model), opset)
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        raise InputError(f"cannot convert the model to opset {opset}: {error}") from error
-    needed = onnx.helper.find_min_ir_version_for(converted.opset_import, ignore_unknown=True)
-    converted.ir_version = max(converted.ir_version, needed)
-    return from_proto(converted)
+        Runtime(threads=1).load(onnx.parser.parse_model(probe))
+    except RunError as error:
+        raise InputError(f"--opset {opset} is too new for onnxruntime {runtime_version()}") from error
 
 
-def _fix_shape(model: ir.Model, samples: Samples) -> None:
+def _fix_shape(model: ir.Model, samples: Samples, notes: list[str]) -> None:
     try:
         given = samples.shapes
     except RunError as error:
         raise InputError(f"--fix-shape needs --shape or --samples here: {error}") from error
+    fixed = []
     for value in required_inputs(model.graph):
         if not isinstance(value.type, ir.TensorType):
             continue
-        shapes = {sample[name_of(value)] for sample in given}
-        if len(shapes) > 1:
-            raise InputError(f"--fix-shape needs samples of one size, but {value.name} has {sorted(shapes)}")
-        value.shape = ir.Shape(shapes.pop())
+        first, *others = sorted({sample[name_of(value)] for sample in given})
+        if others:
+            sizes = f"{spelled(first)} and {spelled(others[0])}"
+            raise InputError(f"--fix-shape needs samples of one size, but {value.name!r} has {sizes}")
+        if dims(value) != first:
+            fixed.append(f"{value.name}={spelled(first)}")
+            _declare(value, first)
     infer_model(model)
     for value in model.graph.outputs:
-        if (shape := dims(value)) is not None and all(isinstance(size, int) for size in shape):
-            value.shape = ir.Shape(shape)
+        if isinstance(value.type, ir.TensorType) and (shape := dims(value)) is not None:
+            _declare(value, shape)
+    if fixed:
+        notes.append(f"The result only takes these sizes: {', '.join(fixed)}.")
+
+
+def _declare(value: ir.Value, sizes: tuple[int | str, ...]) -> None:
+    """Write the static sizes. The other axes keep their names, and all keep their denotations."""
+    fits = value.shape is not None and len(value.shape) == len(sizes)
+    shape = value.shape.copy() if value.shape is not None and fits else ir.Shape([None] * len(sizes))
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int):
+            shape[axis] = size
+    value.shape = shape

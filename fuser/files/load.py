@@ -20,6 +20,7 @@ from fuser.files.validity import check_model
 from fuser.graph import graphs
 from fuser.names import Names
 from fuser.options import PathLike
+from fuser.pinning import remember_seeds
 from fuser.shapes import infer_model
 
 Source = PathLike | onnx.ModelProto
@@ -99,6 +100,7 @@ def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
         model.ir_version = 4
     _rename_twins(model, Names.of(model))
     infer_model(model)
+    remember_seeds(model)
     return model
 
 

@@ -1,8 +1,8 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, overload
 
 import numpy as np
@@ -25,26 +25,27 @@ class Sample(dict[str, Any]):
     label: str
 
 
-class _StoredFeeds(Sequence[Feeds]):
+class _LazyFeeds(Sequence[Feeds]):
     """Reads a sample each time that it is asked for, so that memory does not grow with their number."""
 
-    def __init__(self, samples: Sequence[stored.Stored], inputs: Sequence[ir.Value]) -> None:
-        self._samples, self._inputs = samples, inputs
+    def __init__(self, readers: Sequence[Callable[[], Feeds]]) -> None:
+        self._readers = readers
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self._readers)
 
     @overload
     def __getitem__(self, index: int) -> Feeds: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[Feeds]: ...
     def __getitem__(self, index: int | slice) -> Feeds | Sequence[Feeds]:
-        if isinstance(index, slice):
-            return _StoredFeeds(self._samples[index], self._inputs)
-        source = self._samples[index]
-        sample = Sample(fit(source.label, source.read(), self._inputs))
-        sample.label = source.label
-        return sample
+        return _LazyFeeds(self._readers[index]) if isinstance(index, slice) else self._readers[index]()
+
+
+def _read(source: stored.Stored, inputs: Sequence[ir.Value]) -> Sample:
+    sample = Sample(fit(source.label, source.read(), inputs))
+    sample.label = source.label
+    return sample
 
 
 class Samples:
@@ -63,7 +64,7 @@ class Samples:
         _check_shape_option(options.shape, self._required)
         found = stored.find(options.samples, inputs) if self.real else []
         self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found]
-        self._given = _StoredFeeds(found, inputs)
+        self._given = _LazyFeeds([partial(_read, each, inputs) for each in found])
 
     @property
     def feeds(self) -> Sequence[Feeds]:
@@ -100,6 +101,12 @@ class Samples:
             return [self._first_that_runs(new, kept, second=True)]
         except RunError:
             return []
+
+    @property
+    def at_every_size(self) -> Sequence[Feeds]:
+        """`feeds` and then `other_sizes`, as lazy as `feeds`."""
+        parts = self.feeds, self.other_sizes
+        return _LazyFeeds([partial(part.__getitem__, index) for part in parts for index in range(len(part))])
 
     def describe(self) -> str:
         if self.real:

@@ -138,10 +138,12 @@ def _needs_info(value: Value) -> bool:
     if value.doc_string or value.metadata_props:
         return True
     source = value.producer()
-    if source is None or source.domain in ("", SPARSE) or value.type is None:
+    if source is None or source.domain == SPARSE or value.type is None:
         return False
-    if source.domain == MICROSOFT:  # the only runtime that has these infers their types
-        return value.shape is not None
+    if value.shape is not None:  # stale shapes were dropped on loading, so this one is meant
+        return True
+    if source.domain in ("", MICROSOFT):  # the only runtime that has the latter infers their types
+        return False
     return not onnx.defs.has(source.op_type, source.domain.removeprefix(VERBATIM))
 
 

@@ -168,6 +168,13 @@ def test_only_value_info_that_cannot_be_inferred_is_written():
     assert result.graph.node[1].attribute[0].g.value_info == infos
 
 
+def test_a_shape_that_a_pass_declares_is_written():
+    model = files.load(parse("(float[N] x) => (float[N] y) { t = Neg(x)  y = Abs(t) }"))
+    model.graph[0].outputs[0].shape = model.graph.inputs[0].shape
+    declared = helper.make_tensor_value_info("t", TensorProto.FLOAT, ["N"])
+    assert list(files.to_proto(model).graph.value_info) == [declared]
+
+
 def test_omitted_outputs():
     model = parse(
         """(float[3, 1, 2] x) => (float[1, 1, 2] h, float[3, 1, 2] d)

@@ -2,6 +2,9 @@
 
 from onnx_ir import DataType, Model, Node, Value
 
+from fuser.analysis.comparison import Comparison, compare
+from fuser.analysis.inspection import Inspection, inspect
+from fuser.analysis.profiling import Profile, profile
 from fuser.context import Context
 from fuser.decisions import KEEP
 from fuser.errors import CheckError, InputError, Refusal, RewriteError, RunError, require
@@ -57,6 +60,7 @@ from fuser.shapes import (
     move,
     slice_of,
 )
+from fuser.surgeon import surgeon_pass
 
 __all__ = [
     "BROADCASTING",
@@ -67,12 +71,14 @@ __all__ = [
     "AnyOf",
     "Array",
     "CheckError",
+    "Comparison",
     "Const",
     "Context",
     "DataType",
     "Dim",
     "Dims",
     "InputError",
+    "Inspection",
     "Model",
     "Names",
     "Node",
@@ -81,6 +87,7 @@ __all__ = [
     "Pass",
     "PassManager",
     "Patch",
+    "Profile",
     "Refusal",
     "Report",
     "Result",
@@ -93,12 +100,14 @@ __all__ = [
     "attribute_key",
     "attributes",
     "broadcast_shapes",
+    "compare",
     "constant",
     "contents",
     "defined_values",
     "dims",
     "graphs",
     "infer_model",
+    "inspect",
     "is_close",
     "is_constant",
     "is_op",
@@ -113,6 +122,7 @@ __all__ = [
     "optimize",
     "optional_operand",
     "producer",
+    "profile",
     "rank",
     "remove_unused",
     "require",
@@ -123,5 +133,6 @@ __all__ = [
     "slice_of",
     "sole_user",
     "subgraphs",
+    "surgeon_pass",
     "walk",
 ]

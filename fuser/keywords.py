@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from fuser.errors import InputError
 from fuser.options import Options
+from fuser.report import Plan
 
 _LISTS = ("skip", "block_ops", "block_nodes", "allow_ops")
+_SIZING = ("shape", "samples", "fix_shape")
 _KINDS: dict[str, tuple[Any, str]] = {
     "target": (str, "a name"),
     "precision": (str, "a name"),
@@ -21,16 +24,30 @@ _KINDS: dict[str, tuple[Any, str]] = {
 } | {each.name: (Integral, "True or False") for each in fields(Options) if each.type is bool}
 
 
-def parse_options(keywords: Mapping[str, Any], allowed: Iterable[str] = ()) -> Options:
+def parse_options(
+    keywords: Mapping[str, Any], allowed: Iterable[str] = (), defaults: Mapping[str, Any] | None = None
+) -> Options:
     """None stands for an option's default. `allowed` narrows the options to those that a caller heeds."""
     known = list(allowed) or [each.name for each in fields(Options)]
     given = {}
-    for name, value in keywords.items():
+    for name, value in (*(defaults or {}).items(), *keywords.items()):
         if name not in known:
             raise InputError.unknown("option", name, known)
         if value is not None:
             given[name] = _parse(name, value)
     return Options(**given)
+
+
+def planned_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the `plan` among the keywords was made with. They are the defaults of its replay."""
+    if keywords.get("plan") is None:
+        return {}
+    path = Path(_parse("plan", keywords["plan"]))
+    planned = {name: each for name, each in Plan.read(path).options.items() if name != "threads"}
+    sized = planned.get("shape") or any(keywords.get(name) is not None for name in _SIZING)
+    if planned.get("fix_shape") and not sized:
+        raise InputError(f"{path}: this plan fixes the input sizes, so give its --shape or --samples again")
+    return planned
 
 
 def listed(items: Any) -> list[Any]:

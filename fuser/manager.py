@@ -10,13 +10,16 @@ import onnx
 import onnx_ir as ir
 
 from fuser import files
+from fuser.analysis.profiling import operator_times
 from fuser.context import Progress
+from fuser.errors import InputError, RunError
 from fuser.job import Job
-from fuser.keywords import listed, parse_options
+from fuser.keywords import listed, parse_options, planned_options
 from fuser.options import PathLike
 from fuser.pipeline import Pass, select
 from fuser.report import Report
-from fuser.reporting.output import report_paths, write_report
+from fuser.reporting.output import is_page, report_paths, write_report
+from fuser.sources import Source, label, load
 
 Passes = Iterable[Pass | str] | Pass | str
 
@@ -41,27 +44,48 @@ class PassManager:
 
     def __init__(self, passes: Passes | None = None) -> None:
         self.passes = None if passes is None else listed(passes)
+        for each in self.passes or ():
+            if not isinstance(each, Pass | str):
+                raise InputError(f"a pass is a name or a fuser.Pass, as from surgeon_pass, not {each!r}")
 
     def run(
         self,
-        model: files.Source,
+        model: Source,
         *,
         report: PathLike | Iterable[PathLike] | None = None,
         progress: Progress | None = None,
         **options: Any,
     ) -> Result:
         """Optimize a copy of `model` and write the `report` files. Other keywords are as in `Options`."""
-        settings = parse_options(options)
-        passes = select(self.passes, settings)
-        source = [os.fspath(model)] if isinstance(model, str | os.PathLike) else []
-        reports = report_paths(report or [], models=source)
-        optimized, found = Job(files.load(model), passes, settings, progress or (lambda _: None)).run()
-        found.model = source[0] if source else optimized.graph.name or ""
+        planned = planned_options(options)
+        planned_passes = planned.pop("passes", None)
+        wanted = planned_passes if self.passes is None else self.passes
+        settings = parse_options(options, defaults=planned)
+        passes = select(wanted, settings)
+        reports = report_paths(report or [], models=[model] if isinstance(model, str | os.PathLike) else [])
+        job = Job(load(model), passes, settings, progress or (lambda _: None))
+        optimized, found = job.run()
+        found.model = label(model)
+        found.options["passes"] = wanted and [getattr(each, "name", each) for each in wanted]
+        if any(map(is_page, reports)):
+            _add_profiles(found, job, optimized)
         for path in reports:
             write_report(found, path)
         return Result(optimized, found)
 
 
-def optimize(model: files.Source, *, passes: Passes | None = None, **options: Any) -> Result:
+def optimize(model: Source, *, passes: Passes | None = None, **options: Any) -> Result:
     """Make a model faster and check its answers. Raises `InputError` for a bad model, sample or option."""
     return PassManager(passes).run(model, **options)
+
+
+def _add_profiles(report: Report, job: Job, optimized: ir.Model) -> None:
+    if job.runtime.stand_in:
+        return
+    job.progress("profiling")
+    try:
+        report.operators_before, report.operators_after = (
+            operator_times(job.runtime, model, job.samples.feeds[0]) for model in (job.original, optimized)
+        )
+    except RunError as error:
+        report.notes.append(f"Not profiled: {error}")

@@ -1,11 +1,12 @@
 """What an optimization did, as plain data. Its JSON form is also the plan that `--plan` replays."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fuser.errors import InputError
+from fuser.text import to_json
 
 FORMAT_VERSION = 1
 
@@ -62,6 +63,12 @@ class Latency:
 
 
 @dataclass
+class OperatorTime:
+    nodes: int = 0
+    milliseconds: float = 0.0
+
+
+@dataclass
 class Report:
     format_version: int = FORMAT_VERSION
     model: str = ""
@@ -77,10 +84,13 @@ class Report:
     decisions: dict[str, Decision] = field(default_factory=dict)
     verification: Verification = field(default_factory=Verification)
     latency: Latency | None = None
+    operators_before: dict[str, OperatorTime] = field(default_factory=dict)
+    operators_after: dict[str, OperatorTime] = field(default_factory=dict)
+    """Profiled only when a page is asked for."""
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=2) + "\n"
+        return to_json(self)
 
 
 @dataclass

@@ -5,7 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from fuser.cli import FAILED
 from fuser.cli import parameters as option
+from fuser.text import to_json
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model to read.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -41,8 +45,8 @@ def optimize(
     context: typer.Context,
     source: Annotated[Path, typer.Argument(metavar="IN", help="The model to read.")],
     destination: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write. It may be IN.")],
-    target: option.Target = "onnx",
-    precision: option.Precision = "fp32",
+    target: option.Target = None,
+    precision: option.Precision = None,
     samples: option.Samples = None,
     shape: option.Shape = None,
     fix_shape: option.FixShape = False,
@@ -54,7 +58,7 @@ def optimize(
     allow_ops: option.AllowOps = None,
     convert_io: option.ConvertIo = False,
     full_range_weights: option.FullRangeWeights = False,
-    metric: option.Metric = "auto",
+    metric: option.Metric = None,
     tolerance: option.Tolerance = None,
     opset: option.Opset = None,
     no_tune: option.NoTune = False,
@@ -67,8 +71,10 @@ def optimize(
     """Write a faster model with the same answers."""
     from fuser import manager
     from fuser.cli import terminal, views
+    from fuser.files import check_writable
     from fuser.reporting.output import report_paths
 
+    check_writable(destination)
     reports = report_paths(report or [], models=[source, destination])
     keywords = _keywords(context, without=("source", "destination", "no_tune", "no_verify", "report"))
     with terminal.progress() as progress:
@@ -80,10 +86,75 @@ def optimize(
     terminal.show(views.optimization(result.report, [destination, *reports]))
 
 
+@app.command()
+def compare(
+    context: typer.Context,
+    first: Annotated[Path, typer.Argument(metavar="A", help="The reference.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="A model with the same inputs and outputs.")],
+    target: option.Target = None,
+    samples: option.Samples = None,
+    shape: option.Shape = None,
+    metric: option.Metric = None,
+    tolerance: option.Tolerance = None,
+    min_speedup: option.MinSpeedup = None,
+    no_time: option.NoTime = False,
+    threads: option.Threads = None,
+    json: option.Json = False,
+) -> None:
+    """Check that two models give the same answers, and time them."""
+    from fuser.analysis import comparison
+    from fuser.cli import terminal, views
+
+    keywords = _keywords(context, without=("first", "second", "no_time", "json"))
+    with terminal.progress() as progress:
+        found = comparison.compare(first, second, timed=not no_time, progress=progress, **keywords)
+    terminal.show(to_json(found) if json else views.comparison(found))
+    raise typer.Exit(0 if found.passed else FAILED)
+
+
+@app.command()
+def profile(
+    context: typer.Context,
+    model: Model,
+    target: option.Target = None,
+    samples: option.Samples = None,
+    shape: option.Shape = None,
+    threads: option.Threads = None,
+    top: option.Top = 10,
+    json: option.Json = False,
+) -> None:
+    """Show where a model spends its time, why, and what would help."""
+    from fuser.analysis import profiling
+    from fuser.cli import terminal, views
+
+    with terminal.progress() as progress:
+        found = profiling.profile(model, progress=progress, **_keywords(context, ("model", "top", "json")))
+    terminal.show(to_json(found) if json else views.profile(found, top))
+
+
+@app.command()
+def inspect(model: Model, json: option.Json = False) -> None:
+    """Show a model's inputs, outputs, operators and weights."""
+    from fuser.analysis import inspection
+    from fuser.cli import terminal, views
+
+    found = inspection.inspect(model)
+    terminal.show(to_json(found) if json else views.inspection(found))
+
+
+@app.command()
+def passes(json: option.Json = False) -> None:
+    """List the installed passes, in the order in which they run."""
+    from fuser.analysis.catalogue import catalogue
+    from fuser.cli import terminal, views
+
+    terminal.show(to_json(catalogue()) if json else views.passes(catalogue()))
+
+
 def _keywords(context: typer.Context, without: tuple[str, ...]) -> dict[str, Any]:
-    """A command's options as keywords of the API, where `--skip a --skip b` is `skip="a,b"`."""
+    """The options that were given, as keywords of the API, where `--skip a --skip b` is `skip="a,b"`."""
     return {
         name: ",".join(value) if isinstance(value, list | tuple) else value
         for name, value in context.params.items()
-        if name not in without and value not in (None, (), [])
+        if name not in without and value is not False and value not in (None, (), [])
     }

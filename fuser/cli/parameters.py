@@ -15,13 +15,15 @@ def _flag(name: str, help: str) -> Any:
 
 
 Target = Annotated[
-    str,
+    str | None,
     Option(
         metavar="NAME",
-        help="onnx: standard operators only. cpu, cuda, openvino: also that provider's own operators.",
+        help="onnx (default): standard operators only. cpu, cuda, openvino: also that provider's own.",
     ),
 ]
-Precision = Annotated[str, Option(metavar="TYPE", help="fp32 (keep every type), fp16, bf16 or int8.")]
+Precision = Annotated[
+    str | None, Option(metavar="TYPE", help="fp32 (default: keep every type), fp16, bf16 or int8.")
+]
 Samples = Annotated[
     Path | None,
     Option(
@@ -47,11 +49,14 @@ ConvertIo = Annotated[bool, _flag("--convert-io", "Give the inputs and outputs t
 FullRangeWeights = Annotated[
     bool, _flag("--full-range-weights", "Use all 8 bits for int8 weights. Wrong on x86 CPUs without VNNI.")
 ]
-Metric = Annotated[str, Option(metavar="NAME", help="How error is measured: auto, max, cosine, top1 or iou.")]
+Metric = Annotated[
+    str | None,
+    Option(metavar="NAME", help="How error is measured: auto (default), max, cosine, top1 or iou."),
+]
 Tolerance = Annotated[float | None, Option(metavar="ERROR", help="The largest error to accept.")]
 Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")]
 NoTune = Annotated[bool, _flag("--no-tune", "Time nothing, so that every run writes the same bytes.")]
-Plan = Annotated[Path | None, Option(metavar="FILE", help="Replay the choices in an earlier JSON report.")]
+Plan = Annotated[Path | None, Option(metavar="FILE", help="Replay the options and choices in a JSON report.")]
 NoVerify = Annotated[bool, _flag("--no-verify", "Skip the final check of the answers.")]
 Strict = Annotated[
     bool,
@@ -61,3 +66,9 @@ Threads = Annotated[int | None, Option(metavar="N", help="Threads for timing. De
 Report = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Write a .json or .html report. May be repeated.")
 ]
+Json = Annotated[bool, _flag("--json", "Print JSON.")]
+MinSpeedup = Annotated[
+    float | None, Option(metavar="RATIO", help="Fail unless B is this many times as fast.")
+]
+NoTime = Annotated[bool, _flag("--no-time", "Compare the answers only.")]
+Top = Annotated[int, Option(metavar="N", min=0, help="How many operators and nodes to list.")]

@@ -1,8 +1,10 @@
 """Printing. Every string passes through here, so a name from a model is never markup or a control code."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
@@ -32,8 +34,12 @@ def table(
     return built
 
 
-def show(parts: Iterable[RenderableType]) -> None:
-    console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
+def show(parts: Iterable[RenderableType] | str) -> None:
+    """Print a view, or a document such as JSON just as it is."""
+    if isinstance(parts, str):
+        sys.stdout.write(parts)
+        return
+    console = _console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
     with console.capture() as captured:
         console.print(*parts, sep="\n")
     text = "\n".join(row.rstrip() for row in captured.get().splitlines())
@@ -50,6 +56,11 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     columns = SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # Drawn seldom, since drawing competes with the model being timed.
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=3) as display:
+    with Progress(*columns, console=_console(stderr=True), transient=True, refresh_per_second=3) as display:
         task = display.add_task("loading")
         yield lambda step: display.update(task, description=printable(step))
+
+
+def _console(**settings: Any) -> Console:
+    """Left to itself, rich would keep bold under NO_COLOR."""
+    return Console(color_system=None if os.environ.get("NO_COLOR") else "auto", **settings)

@@ -1,8 +1,9 @@
-"""A report in a few sentences, for the terminal and the page alike."""
+"""Findings in a few sentences, for the terminal, the page and test failures alike."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fuser.analysis.comparison import Comparison
 from fuser.report import Latency, PassRecord, Report, Verification
 from fuser.text import bytes_text, counted, milliseconds_text
 
@@ -19,11 +20,11 @@ def active_passes(report: Report) -> dict[str, PassRecord]:
     return {name: record for name, record in report.passes.items() if record.rewrites}
 
 
-def facts(report: Report) -> Iterator[Fact]:
+def report_facts(report: Report) -> Iterator[Fact]:
     yield Fact("Nodes", f"{report.before.nodes:,} -> {report.after.nodes:,}")
     yield Fact("Size", f"{bytes_text(report.before.bytes)} -> {bytes_text(report.after.bytes)}")
     if report.latency:
-        yield Fact("Latency", f"{latency_text(report.latency)} on {report.cpu}")
+        yield Fact("Latency", f"{_latency(report.latency)} on {report.cpu}")
     if report.inputs:
         yield Fact("Inputs", report.inputs)
     yield _answers(report.verification)
@@ -37,7 +38,27 @@ def facts(report: Report) -> Iterator[Fact]:
         yield Fact("Note", note)
 
 
-def latency_text(latency: Latency) -> str:
+def comparison_facts(found: Comparison) -> Iterator[Fact]:
+    yield Fact("Inputs", found.inputs)
+    for name, output in found.outputs.items():
+        where = f" (sample {output.sample}, {output.detail})" if output.detail else ""
+        yield Fact("Output", f"{name}: error {output.error:.2g}{where}", output.error > found.tolerance)
+    verdict = "the same" if found.same else f"different: {found.failure}" if found.failure else "different"
+    yield Fact("Answers", f"{verdict} (metric {found.metric}, tolerance {found.tolerance:g})", not found.same)
+    if place := found.divergence:
+        node = f"{place.operator} {place.node}".strip()
+        how = "has no counterpart" if place.error is None else f"is off by {place.error:.2g} of its range"
+        twin = f" from {place.counterpart}" if place.counterpart not in (None, place.tensor) else ""
+        yield Fact("Diverges at", f"{place.tensor}, the output of {node}, {how}{twin}")
+    if found.latency:
+        yield Fact("Latency", f"{_latency(found.latency)} on {found.cpu}")
+    if not found.fast_enough:
+        yield Fact("Too slow", f"a speedup of {found.min_speedup:g}x was required", warning=True)
+    for note in found.notes:
+        yield Fact("Note", note)
+
+
+def _latency(latency: Latency) -> str:
     before, after = milliseconds_text(latency.before_ms), milliseconds_text(latency.after_ms)
     return f"{before} -> {after} ({latency.speedup:.2f}x)"
 

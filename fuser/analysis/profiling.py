@@ -1,0 +1,82 @@
+"""Where a model spends its time, and why."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from fuser.accuracy import typed_for
+from fuser.analysis.causes import Cause, find_causes
+from fuser.analysis.remedies import credit_passes
+from fuser.context import Context, Progress
+from fuser.errors import InputError, RunError
+from fuser.graph import name_of, walk
+from fuser.keywords import parse_options
+from fuser.names import Names, clone
+from fuser.report import OperatorTime
+from fuser.runtime import Feeds, Runtime, cpu_name
+from fuser.runtime.profiling import NodeTime, Trace, trace
+from fuser.samples import Samples
+from fuser.sources import Source, label, load
+from fuser.targets import TARGETS
+
+
+@dataclass
+class Profile:
+    provider: str
+    cpu: str
+    inputs: str
+    milliseconds: float
+    """The sum over the nodes, which the profiler's own work makes a little more than the latency."""
+    operators: dict[str, OperatorTime]
+    nodes: list[NodeTime]
+    causes: list[Cause]
+    notes: list[str]
+
+
+def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: Any) -> Profile:
+    """Time each node as onnxruntime runs it. The keywords are `target`, `samples`, `shape` and `threads`."""
+    options = parse_options(keywords, allowed=("target", "samples", "shape", "threads"))
+    loaded = _with_named_nodes(load(model))
+    runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+    samples = Samples(loaded, options, runtime)
+    progress("profiling")
+    try:
+        traced = trace(runtime, loaded, samples.feeds[0])
+    except RunError as error:
+        raise InputError(f"{label(model)}: it does not run here: {error}") from error
+    causes = find_causes(loaded, traced, runtime.provider)
+    credit_passes(clone(loaded), causes, Context(options, runtime, samples, progress))
+    return Profile(
+        provider=runtime.provider,
+        cpu=cpu_name(),
+        inputs=samples.describe(),
+        milliseconds=sum(node.milliseconds for node in traced.nodes),
+        operators=_by_operator(traced),
+        nodes=traced.nodes,
+        causes=causes,
+        notes=[runtime.stand_in] if runtime.stand_in else [],
+    )
+
+
+def operator_times(runtime: Runtime, model: ir.Model, feeds: Feeds) -> dict[str, OperatorTime]:
+    return _by_operator(trace(runtime, _with_named_nodes(model), typed_for(model, feeds)))
+
+
+def _by_operator(traced: Trace) -> dict[str, OperatorTime]:
+    totals: dict[str, OperatorTime] = defaultdict(OperatorTime)
+    for node in traced.nodes:
+        totals[node.operator].nodes += 1
+        totals[node.operator].milliseconds += node.milliseconds
+    return dict(sorted(totals.items(), key=lambda item: -item[1].milliseconds))
+
+
+def _with_named_nodes(model: ir.Model) -> ir.Model:
+    """A copy whose nodes all have different names, since the profiler knows a node by nothing else."""
+    named, seen = clone(model), set()
+    for node in walk(named.graph):
+        name = node.name or "".join(map(name_of, node.outputs[:1]))
+        node.name = name if name and name not in seen else Names.of(named).fresh(name)
+        seen.add(node.name)
+    return named

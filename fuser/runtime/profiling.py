@@ -1,0 +1,96 @@
+"""Where a run spends its time, by onnxruntime's own profiler."""
+
+import json
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from fuser.runtime.providers import CPU, Runtime
+from fuser.runtime.session import Feeds, Session
+
+_WARM_UP_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2, 3, 15
+_SECONDS = 1.0
+_KERNEL = "_kernel_time"
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    node: str
+    operator: str
+    provider: str
+    milliseconds: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    nodes: list[NodeTime]
+    """The nodes that really ran, after the runtime's own optimizations, slowest first."""
+    graph: onnx.GraphProto
+    """How they are connected. Empty except on the CPU provider, since others may compile the graph away."""
+
+
+def trace(runtime: Runtime, model: ir.Model, feeds: Feeds) -> Trace:
+    with TemporaryDirectory() as scratch:
+        session, graph = _load(runtime, model, Path(scratch), profiled=True)
+        try:
+            deadline = time.perf_counter() + _SECONDS
+            for count in range(-_WARM_UP_RUNS, _MOST_RUNS):
+                if count < _FEWEST_RUNS or time.perf_counter() < deadline:
+                    session.run(feeds)
+        finally:
+            written = Path(session.native.end_profiling())
+        events = json.loads(written.read_text("utf-8"), strict=False)
+    return Trace(sorted(_node_times(events), key=lambda node: -node.milliseconds), graph)
+
+
+def loaded_graph(runtime: Runtime, model: ir.Model) -> onnx.GraphProto:
+    """`Trace.graph`, without running anything."""
+    with TemporaryDirectory() as scratch:
+        return _load(runtime, model, Path(scratch), profiled=False)[1]
+
+
+def _load(
+    runtime: Runtime, model: ir.Model, scratch: Path, profiled: bool
+) -> tuple[Session, onnx.GraphProto]:
+    loaded = scratch / "loaded.onnx"
+
+    def configure(options: Any) -> None:
+        options.enable_profiling, options.profile_file_prefix = profiled, str(scratch / "profile")
+        if runtime.provider == CPU:
+            options.optimized_model_filepath = str(loaded)
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "loaded.data"
+            )
+
+    session = runtime.load(model, configure=configure)
+    return session, onnx.load(
+        loaded, load_external_data=False
+    ).graph if loaded.exists() else onnx.GraphProto()
+
+
+def _node_times(events: list[dict[str, Any]]) -> Iterable[NodeTime]:
+    """Each node's median time per run. An `If` or `Loop` is not charged for the nodes inside it."""
+    starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
+    kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(_KERNEL)]
+    spent: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0] * len(starts))
+    enclosing: list[tuple[int, list[int]]] = []
+    for event in sorted(kernels, key=lambda event: (event["ts"], -event["dur"])):
+        run, details = bisect_right(starts, event["ts"]) - 1, event["args"]
+        runs = spent[event["name"].removesuffix(_KERNEL), details["op_name"], details["provider"]]
+        runs[run] += event["dur"]
+        while enclosing and enclosing[-1][0] <= event["ts"]:
+            enclosing.pop()
+        if enclosing:
+            enclosing[-1][1][run] -= event["dur"]
+        if details["op_name"] in ("If", "Loop", "Scan"):
+            enclosing.append((event["ts"] + event["dur"], runs))
+    return (NodeTime(*key, max(0, median(runs[_WARM_UP_RUNS:])) / 1000) for key, runs in spent.items())

@@ -1,0 +1,41 @@
+"""The one adapter to onnx-graphsurgeon, which is imported only when it is used.
+
+Its own importer and exporter lose metadata, overridable inputs and some types and attributes. So graphs are
+converted directly, and each graphsurgeon object remembers the value or node that it came from.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from fuser.context import Context
+from fuser.pipeline import Pass
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+
+def surgeon_pass(
+    function: Callable[["gs.Graph"], object],
+    *,
+    name: str | None = None,
+    stage: str = "fuse",
+    description: str | None = None,
+) -> Pass:
+    """A pass of a function that edits a graphsurgeon graph in place.
+
+    It gets one turn on a model, so it need not be idempotent. It may be called on several copies of it.
+    """
+    chosen = name or getattr(function, "__name__", "surgeon")
+
+    def run(model: ir.Model, context: Context) -> int:
+        from fuser.surgeon.adapter import edit
+
+        done = model.meta.get("surgeon_passes", ())
+        if run in done:
+            return 0
+        model.meta["surgeon_passes"] = (*done, run)
+        return edit(model, function, chosen)
+
+    return Pass(chosen, stage, description or (function.__doc__ or "").strip().partition("\n")[0], run)

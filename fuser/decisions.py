@@ -1,7 +1,7 @@
 """Choices that passes offer, and the record of how each was decided."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import onnx_ir as ir
@@ -25,9 +25,15 @@ class Choice:
     nodes: tuple[ir.Node, ...]
     """The root of the match, and the other nodes that would change."""
 
-    @property
-    def rule(self) -> str:
-        return self.key.partition("@")[0]
+
+def rule_of(key: str) -> str:
+    """A choice's key is the rule's name, "@", and the name of the value that it rewrites."""
+    return key.partition("@")[0]
+
+
+def overruled(decisions: Mapping[str, Decision], keys: Iterable[str]) -> dict[str, Decision]:
+    """The decisions, with these back at their default."""
+    return {**decisions, **{key: replace(decisions[key], chosen=decisions[key].default) for key in keys}}
 
 
 class Decisions:

@@ -1,7 +1,7 @@
 """One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fuser import lossy, timing
 from fuser.context import Context, Progress
-from fuser.decisions import Decisions
+from fuser.decisions import Decisions, overruled
 from fuser.errors import CheckError, RunError
 from fuser.files.save import stored_bytes
 from fuser.graph import walk
@@ -18,14 +18,15 @@ from fuser.names import clone
 from fuser.options import Options
 from fuser.pipeline import Pass, run_passes
 from fuser.prepare import prepare
-from fuser.report import Latency, Plan, Report, Size, Verification
+from fuser.report import Decision, Latency, Plan, Report, Size, Verification
 from fuser.runtime import Runtime, Session, cpu_name, runtime_version
 from fuser.samples import Samples
 from fuser.targets import TARGETS
-from fuser.tuning import Tuner
+from fuser.tuning import Tuner, confirmed
 from fuser.verify import Verdict, Verifier
 
 _TIMING_SECONDS = 2.0
+_SECONDS_FOR_REGIONS, _SECONDS_FOR_CONFIRMING = 25.0, 12.0
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Job:
     def baseline(self) -> Session:
         return self.runtime.load(self.original)
 
-    def time(self, baseline: Session, build: Build, resolution: float | None = None) -> timing.Comparison:
+    def time(self, baseline: Session, build: Build, resolution: float = 0.02) -> timing.Comparison:
         self.progress("timing the whole model")
         candidate = self.runtime.load(build.model)
         return timing.compare(baseline, candidate, self.samples.feeds[0], _TIMING_SECONDS, resolution)
@@ -111,16 +112,20 @@ class Job:
         return build
 
     def _tuned(self, default: Build) -> Build:
-        tuner = Tuner(default.passes, self._context(Decisions()))
+        def build(decisions: Mapping[str, Decision]) -> Build:
+            return self._build(default.passes, Decisions(decisions))
+
+        def speedup(before: Build, after: Build) -> float:
+            return self.time(self.runtime.load(before.model), after).speedup
+
+        tuner = Tuner(default.passes, self._context(Decisions()), timing.allowance(_SECONDS_FOR_REGIONS))
         tuned = self._build(default.passes, tuner.decisions)
-        made = tuned.context.decisions.made
-        if all(decision.chosen == decision.default for decision in made.values()):
-            return tuned
-        if self.time(self.runtime.load(default.model), tuned).speedup > 1:
-            return tuned
-        self.report.notes.append("The choices that won in their regions lost on the whole model.")
-        overruled = {key: replace(decision, chosen=decision.default) for key, decision in made.items()}
-        return self._build(default.passes, Decisions(overruled))
+        made = tuner.decisions.made
+        tuned = confirmed(made, tuned, build, speedup, timing.allowance(_SECONDS_FOR_CONFIRMING))
+        has_wins = any(each.chosen != each.default for each in tuned.context.decisions.made.values())
+        if has_wins and speedup(default, tuned) < 1:
+            return build(overruled(made, made))
+        return tuned
 
     def _without_costly_passes(self, build: Build) -> Build:
         for suspect in reversed(build.active):

@@ -54,6 +54,7 @@ class Options:
             raise InputError("--strict needs verification, so it cannot go with --no-verify")
 
     def recorded(self) -> dict[str, Any]:
-        """The settings that shape the result, for the report."""
-        names = ("target", "precision", "fix_shape", "freeze_weights", "opset", "threads")
-        return {name: getattr(self, name) for name in names} | {"skip": list(self.skip)}
+        """The settings that shape the result, for the report. A plan is replayed with them."""
+        unrecorded = ("samples", "tune", "plan", "verify", "strict")
+        settings = vars(self).items()
+        return {name: each for name, each in settings if name not in unrecorded and not callable(each)}

@@ -21,7 +21,7 @@ ENTRY_POINT_GROUP = "fuser.passes"
 _MOST_ROUNDS = 100
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Pass:
     """A named change to a model. `run` edits it in place and returns the number of rewrites."""
 
@@ -40,6 +40,9 @@ class Pass:
     def __post_init__(self) -> None:
         if self.stage not in STAGES:
             raise InputError.unknown("stage", self.stage, STAGES)
+        if self.stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
+            self.targets = [each for each in self.targets if each in ("onnx", "cpu")]
+            self.precisions = [each for each in self.precisions if each in ("fp32", "int8")]
 
     @property
     def lossy(self) -> bool:
@@ -56,9 +59,6 @@ def rule_pass(
     late: bool = False,
 ) -> Pass:
     """A pass that applies rules until none fires."""
-    if stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
-        on_cpu = [target for target in targets if target in ("onnx", "cpu")]
-        return Pass(name, stage, description, Rewriter(rules), on_cpu, ("fp32", "int8"), late)
     return Pass(name, stage, description, Rewriter(rules), targets, late=late)
 
 

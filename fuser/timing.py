@@ -2,12 +2,13 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 
 from fuser.runtime import Feeds, Session
 
-_FEWEST_PAIRS = 7
+_FEWEST_PAIRS, _MOST_PAIRS = 7, 200
 _CONFIDENCE_Z = 2.4  # about 98%
 NOISE = 0.01
 """A change smaller than this is no change, however often it repeats."""
@@ -35,13 +36,13 @@ class Comparison:
 def compare(
     baseline: Session, candidate: Session, feeds: Feeds, seconds: float, resolution: float | None = None
 ) -> Comparison:
-    """Time two sessions in turns, until the verdict is clear or `seconds` are spent.
+    """Time two sessions in turns for up to `seconds`, until it is clear whether the candidate is faster.
 
     With a `resolution`, go on until the speedup itself is known to within that fraction.
     """
     for session in (baseline, candidate, baseline, candidate):
         session.run(feeds)  # the first run allocates, and the second plans the memory
-    deadline = time.perf_counter() + seconds
+    has_time = allowance(seconds)
     pairs: list[tuple[float, float]] = []
     while True:
         for _ in range(_FEWEST_PAIRS):
@@ -51,11 +52,17 @@ def compare(
                 pairs.append((_time(candidate, feeds), _time(baseline, feeds))[::-1])
         found = _summarize(pairs)
         if resolution is None:
-            clear = found.low > 1 + NOISE or found.high < 1 - NOISE or found.high - found.low < NOISE
+            clear = found.low > 1 + NOISE or found.high < 1 + NOISE or len(pairs) >= _MOST_PAIRS
         else:
             clear = found.high / found.low < 1 + resolution
-        if (clear and len(pairs) > _FEWEST_PAIRS) or time.perf_counter() > deadline:
+        if (clear and len(pairs) > _FEWEST_PAIRS) or not has_time():
             return found
+
+
+def allowance(seconds: float) -> Callable[[], bool]:
+    """Tells whether any of the seconds, counted from now, are left."""
+    deadline = time.perf_counter() + seconds
+    return lambda: time.perf_counter() < deadline
 
 
 def _time(session: Session, feeds: Feeds) -> float:

@@ -185,14 +185,13 @@ class Layer:
         """The dense layer that computes only these outputs."""
         return replace(self, weights=self.weights[start:stop], bias=self.offsets[start:stop])
 
-    def in_one_row(self, patch: Patch) -> "Layer":
-        """A one-dimensional convolution as a two-dimensional one, of an image that is one row high."""
+    def along_rows(self) -> "Layer":
+        """A one-dimensional convolution as a two-dimensional one, of each row of an image."""
         geometry = dict(self.geometry)
         for name, unit in (("strides", 1), ("dilations", 1), ("output_padding", 0), ("pads", 0)):
             if name in geometry:
                 geometry[name] = [number for given in geometry[name] for number in (unit, given)]
-        x = patch.op("Unsqueeze", self.x, axes=[2])
-        return replace(self, x=x, weights=self.weights[:, :, None], geometry=geometry)
+        return replace(self, weights=self.weights[:, :, None], geometry=geometry)
 
     def response(self, levels: Array) -> Array:
         """What an input that is constant in each channel adds to each output, away from the border."""

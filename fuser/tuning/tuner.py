@@ -1,14 +1,13 @@
 """Times each option of a choice on the region around it."""
 
-import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from fuser import timing
 from fuser.context import Context
-from fuser.decisions import Choice, Decisions
+from fuser.decisions import Choice, Decisions, rule_of
 from fuser.errors import RunError
 from fuser.graph import dims
 from fuser.names import clone
@@ -18,23 +17,22 @@ from fuser.runtime import Feeds
 from fuser.tuning.probe import Probe
 from fuser.tuning.regions import Region, cut, neighbourhood
 
-_SECONDS_PER_OPTION = 0.3
-_SECONDS_IN_ALL = 35.0  # then the remaining choices take their defaults
+_SECONDS_PER_OPTION = 0.8
 
 
 class Tuner:
     """Keeps an option only if it beats the default by more than the noise."""
 
-    def __init__(self, passes: Sequence[Pass], context: Context) -> None:
-        self._passes, self._context = passes, context
+    def __init__(self, passes: Sequence[Pass], context: Context, has_time: Callable[[], bool]) -> None:
+        """Once there is no time left, regions that are new take their default."""
+        self._passes, self._context, self._has_time = passes, context, has_time
         self._probe = Probe(context.runtime, context.samples.feeds[0])
-        self._deadline = time.perf_counter() + _SECONDS_IN_ALL
         self._timed: dict[Hashable, Decision] = {}
         self.decisions = Decisions(judge=self._judge)
 
     def _judge(self, choice: Choice) -> Decision:
         untimed = Decision(choice.default, choice.default)
-        if choice.nodes[0].graph is not choice.model.graph or time.perf_counter() > self._deadline:
+        if choice.nodes[0].graph is not choice.model.graph:
             return untimed
         nodes = neighbourhood(choice.nodes)
         region = cut(choice.model, nodes)
@@ -43,26 +41,33 @@ class Tuner:
         try:
             feeds = self._probe.feeds(choice.model, region.inputs)
             sizes = tuple(array.shape for array in feeds.values())
-            key = choice.rule, choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
-            if key not in self._timed:
-                self._context.progress(f"tuning {choice.rule} (region {len(self._timed) + 1})")
+            key = rule_of(choice.key), choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
+            if key not in self._timed and self._has_time():
+                self._context.progress(f"tuning {key[0]} (region {len(self._timed) + 1})")
                 self._timed[key] = self._race(choice, region, feeds)
         except RunError:  # made-up numbers need not be valid inputs
             return untimed
-        return self._timed[key]
+        return self._timed.get(key, untimed)
 
     def _race(self, choice: Choice, region: Region, feeds: Feeds) -> Decision:
         decision = Decision(choice.default, choice.default)
-        runtime = self._context.runtime
-        best = runtime.load(self._built(choice, region, choice.default))
+        best = self._built(choice, region, choice.default)
         for option in (option for option in choice.options if option != choice.default):
-            rival = runtime.load(self._built(choice, region, option))
-            found = timing.compare(best, rival, feeds, _SECONDS_PER_OPTION)
+            rival = self._built(choice, region, option)
+            found = self._compare(best, rival, feeds)
+            if found.faster:  # it must win twice, since a session's threads and buffers can be badly placed
+                found = min(
+                    found, self._compare(best, rival, feeds), key=lambda each: (each.faster, each.speedup)
+                )
             leader = decision.milliseconds.setdefault(decision.chosen, round(found.baseline_ms, 4))
             decision.milliseconds[option] = round(leader / found.speedup, 4)
             if found.faster:
                 decision.chosen, best = option, rival
         return decision
+
+    def _compare(self, best: ir.Model, rival: ir.Model, feeds: Feeds) -> timing.Comparison:
+        load = self._context.runtime.load
+        return timing.compare(load(best), load(rival), feeds, _SECONDS_PER_OPTION)
 
     def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
         """The region after all the passes, since an option may pay only through later rewrites."""

@@ -3,7 +3,9 @@
 from . import (
     conv1d,
     conv_transpose,
+    dense_as_conv,
     depthwise_affine,
+    equal_sizes,
     pad_channels,
     prelu,
     spellings,
@@ -26,4 +28,6 @@ PASSES = [
     stray_activations.PASS,
     pad_channels.PASS,
     winograd.PASS,
+    dense_as_conv.PASS,
+    equal_sizes.PASS,
 ]

@@ -42,7 +42,8 @@ def conv_then_shuffle(patch: Patch) -> Value:
     is_tiny = _tiles(layer) and layer.outputs < 4 and len(layer.kernel) == 2 and len(set(layer.kernel)) == 1
     patch.choose(default=None if is_tiny else KEEP)
     if len(layer.kernel) == 1:
-        return patch.op("Squeeze", _lowered(patch, layer.in_one_row(patch)), axes=[2])
+        in_one_row = replace(layer.along_rows(), x=patch.op("Unsqueeze", layer.x, axes=[2]))
+        return patch.op("Squeeze", _lowered(patch, in_one_row), axes=[2])
     if is_tiny:
         return patch.op("DepthToSpace", _phase_conv(layer).build(patch), blocksize=layer.kernel[0])
     return _lowered(patch, layer)

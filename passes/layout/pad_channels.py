@@ -24,9 +24,10 @@ def pad_channels(patch: Patch) -> dict[Value, Value]:
     sizes = sorted({whole_blocks(count, block) for block in BLOCKS if is_harmed(block)} - {count})
     require(bool(sizes))
     patch.take(*group.nodes)
-    is_cheap = sizes[0] < 2 * count or require(dims(layer.output))[2:] == (1, 1)
-    default = str(sizes[0]) if is_harmed(min(BLOCKS)) and is_cheap else KEEP
-    padded = int(patch.choose(*map(str, sizes), default=default))
+    padded = sizes[-1]
+    if any(require(dims(value))[2:] != (1, 1) for value in group.writers):  # else too little work to time
+        default = str(sizes[0]) if is_harmed(min(BLOCKS)) and sizes[0] < 2 * count else KEEP
+        padded = int(patch.choose(*map(str, sizes), default=default))
     return group.rebuilt(patch, np.r_[:count, [-1] * (padded - count)])
 
 

@@ -1,0 +1,43 @@
+"""onnxruntime adds two blocked tensors in place only if it knows that their sizes are equal.
+
+Its own inference loses track of dynamic sizes at a stride, but it trusts the names that a model declares.
+"""
+
+import onnx_ir as ir
+
+from fuser import Context, Dim, Pass, Value, dims, is_constant, is_op, operands
+
+from ..blocked import channels_of, follows_conv
+
+
+def declare_equal_sizes(model: ir.Model, _: Context) -> int:
+    count = 0
+    for node in model.graph:
+        values = operands(node) if is_op(node, "Add", "Sum", "Mul") else []
+        if len(values) < 2 or any(map(is_constant, values)) or len(set(map(dims, values))) > 1:
+            continue
+        if channels_of(values[0]) and all(map(follows_conv, values)):
+            count += sum(map(_declare, values))
+    return count
+
+
+def _declare(value: Value) -> bool:
+    sizes = dims(value) or ()
+    shape = ir.Shape([_name(size) for size in sizes])
+    if value.is_graph_output() or value.shape == shape or all(isinstance(size, int) for size in sizes):
+        return False
+    value.shape = shape
+    return True
+
+
+def _name(size: Dim) -> Dim:
+    return size if isinstance(size, int) else str(size).replace("~", "size_")
+
+
+PASS = Pass(
+    "equal-sizes",
+    "layout",
+    "Declare which dynamic sizes are equal, so that onnxruntime fuses residual sums into Convs.",
+    declare_equal_sizes,
+    late=True,
+)

@@ -13,6 +13,7 @@ from fuser.options import Options
 from fuser.report import Plan
 
 _LISTS = ("skip", "block_ops", "block_nodes", "allow_ops")
+_NOT_PLANNED = {"samples", "plan", "verify", "strict"}
 _SIZING = ("shape", "samples", "fix_shape")
 _KINDS: dict[str, tuple[Any, str]] = {
     "target": (str, "a name"),
@@ -44,6 +45,8 @@ def planned_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     path = Path(_parse("plan", keywords["plan"]))
     planned = {name: each for name, each in Plan.read(path).options.items() if name != "threads"}
+    if foreign := planned.keys() & _NOT_PLANNED:
+        raise InputError(f"{path}: a plan cannot set {', '.join(sorted(foreign))}")
     sized = planned.get("shape") or any(keywords.get(name) is not None for name in _SIZING)
     if planned.get("fix_shape") and not sized:
         raise InputError(f"{path}: this plan fixes the input sizes, so give its --shape or --samples again")

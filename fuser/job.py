@@ -146,7 +146,7 @@ class Job:
             return build
         self.progress("verifying")
         try:
-            verifier = Verifier(self.original, self.runtime, [*self.samples.feeds, *self.samples.other_sizes])
+            verifier = Verifier(self.original, self.runtime, self.samples.at_every_size)
             self.report.inputs = self.samples.describe()
             while (verdict := verifier.check(build.model)).mismatch:
                 build = self._without(build, [self._guilty_pass(build, verifier, verdict)])
@@ -154,12 +154,11 @@ class Job:
         except RunError as error:
             if self.options.strict:
                 raise CheckError(f"not verified: {error}") from error
-            self.report.verification = Verification(reason=f"the original does not run here: {error}")
-            return build
-        if verdict.runtime_bug:
-            self.report.notes.append(
-                f"onnxruntime's own optimizations get the original wrong too ({verdict.runtime_bug})."
+            self.report.verification = Verification(
+                reason=f"the original gives nothing to compare with: {error}"
             )
+            return build
+        self.report.notes += verdict.notes
         self.report.verification = Verification(
             verified=True,
             provider=self.runtime.provider,

@@ -96,7 +96,7 @@ class Activation:
         return result if self.gain == 1 else patch.op("Mul", result, self.gain)
 
     def evaluate(self, x: Array) -> Array:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return self.gain * _FORMULAS[self.kind](x.astype(np.float64), **self.settings)
 
     def _build_unscaled(self, patch: Patch, x: Value) -> Value:

@@ -1,6 +1,9 @@
-"""Questions about the working graph, which is onnx-ir's."""
+"""Questions about the working graph, which is onnx-ir's.
 
-from collections.abc import Iterator
+Every rule asks them of every node, so they go straight to the dict inside `meta` and `attributes`.
+"""
+
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,12 @@ Dim = int | str
 Dims = tuple[Dim, ...]
 
 _GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+_LARGEST_KEPT = 2**14  # bytes; the array of a larger tensor may pin the pages of a file
 
 
 def dims(value: Value) -> Dims | None:
     """The inferred shape, if the rank is known. `Value.shape` is only what the file declares."""
-    found: Dims | None = value.meta.get("dims")
+    found: Dims | None = value.meta.data.get("dims")
     return found
 
 
@@ -46,26 +50,24 @@ def is_constant(value: Value | None) -> bool:
 
 def constant(value: Value | None) -> Array | None:
     """The value's numbers, read-only, if it is constant."""
-    if value is None or value.const_value is None or value.is_graph_input():
+    if value is None or (tensor := value.const_value) is None or value.is_graph_input():
         return None
-    tensor = value.const_value
-    if not isinstance(tensor, ir.TensorProtoTensor):
+    array: Array
+    source, array = value.meta.data.get("array", (None, None))
+    if source is not tensor:
         array = np.asarray(tensor.numpy()).view()
-    else:  # decoded on every call otherwise
-        source, array = value.meta.get("decoded", (None, None))
-        if source is not tensor:
-            array = tensor.numpy()
-            value.meta["decoded"] = tensor, array
-    array.flags.writeable = False
+        array.flags.writeable = False
+        if array.nbytes <= _LARGEST_KEPT:
+            value.meta["array"] = tensor, array
     return array
 
 
 def scalar(value: Value | None) -> float | None:
     """The number in a constant of one element, whatever its rank."""
-    if value is None or value.const_value is None or value.const_value.size != 1:
+    if value is None or value.const_value is None or any(size != 1 for size in dims(value) or ()):
         return None
     array = constant(value)
-    return None if array is None or array.dtype.kind in "OSUc" else float(array.reshape(()))
+    return None if array is None or array.size != 1 or array.dtype.kind in "OSUc" else float(array.flat[0])
 
 
 def operand(node: Node, index: int = 0) -> Value:
@@ -91,23 +93,33 @@ def is_op(node: Node | None, *op_types: str) -> bool:
 def producer(value: Value | None, *op_types: str) -> Node | None:
     """The node that computes the value, if it is one of these standard operators."""
     node = None if value is None else value.producer()
-    return node if is_op(node, *op_types) else None
+    return node if node is not None and node.op_type in op_types and node.domain == "" else None
 
 
 def sole_user(value: Value) -> Node | None:
     """The one node that needs the value, if nothing else does and it is in the same graph."""
-    users = value.consumers()
-    alone = len(users) == 1 and not value.is_graph_output() and users[0].graph is value.graph
-    return users[0] if alone else None
+    first = next(users(value), None)
+    alone = first is not None and first.graph is value.graph and is_private(value, (first,))
+    return first if alone else None
+
+
+def users(value: Value) -> Iterator[Node]:
+    """Lazy, with repeats. `Value.uses` copies them all, which is quadratic for a much-shared constant."""
+    return (use.node for use in value._uses)
+
+
+def is_private(value: Value, nodes: Container[Node | None]) -> bool:
+    """Whether nothing but these nodes needs the value."""
+    return not value.is_graph_output() and all(use.node in nodes for use in value._uses)
 
 
 def is_used(value: Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return bool(value._uses) or value.is_graph_output()
 
 
 def subgraphs(node: Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():
         if attribute.type in _GRAPH_ATTRIBUTES and not attribute.is_ref():
             found += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
     return found

@@ -56,8 +56,8 @@ def argument(node: Node, name: str, default: Any = None) -> Any:
     An absent one is the schema's default, or else `default`. One that is computed at run time refuses
     the match.
     """
-    if name in node.attributes:
-        return _plain(node.attributes[name])
+    if (attribute := node.attributes.data.get(name)) is not None:
+        return _plain(attribute)
     positions, defaults = signature(node.op_type, node.version, node.domain)
     if name in positions and (value := optional_operand(node, positions[name])) is not None:
         return require(constant(value), f"its {name} is not constant").tolist()
@@ -66,12 +66,12 @@ def argument(node: Node, name: str, default: Any = None) -> Any:
 
 def attributes(node: Node) -> dict[str, Any]:
     """The attributes that the node spells out, ready to hand to `Patch.op`."""
-    return {name: _plain(attribute) for name, attribute in node.attributes.items()}
+    return {name: _plain(attribute) for name, attribute in node.attributes.data.items()}
 
 
 def attribute_key(node: Node) -> tuple[object, ...]:
     """A hashable that is equal only for equal attributes."""
-    return tuple(sorted((name, _hashable(attribute)) for name, attribute in node.attributes.items()))
+    return tuple([(name, _hashable(attribute)) for name, attribute in sorted(node.attributes.data.items())])
 
 
 def is_random(node: Node) -> bool:

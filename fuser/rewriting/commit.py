@@ -8,7 +8,7 @@ from onnx_ir import Node, Value
 
 from fuser.errors import require
 from fuser.files import offload
-from fuser.graph import constant, dims, is_constant, is_used, operands, subgraphs, walk
+from fuser.graph import constant, dims, is_constant, is_private, is_used, operands, subgraphs, walk
 from fuser.operators import attribute_key
 from fuser.rewriting.patch import Patch
 from fuser.shapes import inherit_facts, propagate
@@ -21,8 +21,7 @@ def require_exclusive(inner: Iterable[Node], replaced: Iterable[Node | None]) ->
     inner = set(inner).difference(replaced := set(replaced))
     dying = inner | replaced
     for value in (value for node in inner for value in node.outputs):
-        private = not value.is_graph_output() and dying.issuperset(value.consumers())
-        require(private, "an inner value is needed elsewhere")
+        require(is_private(value, dying), "an inner value is needed elsewhere")
 
 
 def check(patch: Patch, replacements: Replacements) -> None:

@@ -58,7 +58,7 @@ class Rewriter:
     def __call__(self, model: ir.Model, context: "Context") -> int:
         nodes = list(walk(model.graph))
         limit = _REWRITES_PER_NODE * (len(nodes) + 10)
-        pending = deque(node for node in nodes if self._rules_for(node))
+        pending = deque(node for node in nodes if self._everywhere or node.op_type in self._by_root)
         count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
@@ -79,19 +79,18 @@ class Rewriter:
             infer_model(model)
         return count
 
-    def _rules_for(self, node: Node) -> list[Rule]:
-        return self._by_root.get(node.op_type, self._everywhere)
-
     def _first_patch(
         self, node: Node, model: ir.Model, context: "Context"
     ) -> tuple[Patch, Replacements] | None:
-        for each in self._rules_for(node):
+        start = Match(node)
+        for each in self._by_root.get(node.op_type, self._everywhere):
             if each.where is not None and not each.where(node):
                 continue
-            for match in each.pattern.matches(node, Match(node)) if each.pattern else [Match(node)]:
+            for match in each.pattern.matches(node, start) if each.pattern else [start]:
                 patch = Patch(model, context, match, each.name)
                 try:
-                    require_exclusive(match.inner, [node])
+                    if match.inner:
+                        require_exclusive(match.inner, [node])
                     result = each.rewrite(patch, *map(match.argument, each.parameters))
                     replacements = _as_replacements(node, result)
                     check(patch, replacements)

@@ -69,7 +69,7 @@ class Patch:
                 wide, array = array, array.astype(dtype.numpy())
             if wide.dtype.kind == "f" and not np.isfinite(array).all():
                 require(np.array_equal(np.isfinite(wide), np.isfinite(array)), "a constant would overflow")
-        return self.tensor(ir.tensor(np.asarray(array, order="C")))
+        return self.tensor(ir.Tensor(np.asarray(array, order="C")))
 
     def tensor(self, tensor: ir.TensorProtocol) -> Value:
         value = Value(name=self._fresh_name(), type=ir.TensorType(tensor.dtype), const_value=tensor)
@@ -98,7 +98,7 @@ class Patch:
             domain,
             op_type,
             [self._as_value(argument, dtype) for argument in arguments],
-            ir.convenience.convert_attributes(settings),
+            [_attribute(name, setting) for name, setting in settings.items() if setting is not None],
             outputs=[Value(name=self._fresh_name()) for _ in range(outputs)],
             version=version,
         )
@@ -125,7 +125,8 @@ class Patch:
         for node in self.nodes:
             for index in range(len(node.inputs)):
                 node.replace_input_with(index, None)
-        Names.of(self.model).release(self._names)
+        if self._names:
+            Names.of(self.model).release(self._names)
 
     def _fresh_name(self) -> str:
         self._names.append(Names.of(self.model).fresh(name_of(self.root.outputs[0])))
@@ -138,3 +139,9 @@ class Patch:
         if isinstance(argument, list | tuple) and not argument:
             return self.constant(array, ir.DataType.INT64)
         return self.constant(array, dtype if array.dtype == np.float64 else None)
+
+
+def _attribute(name: str, setting: Any) -> ir.Attr:
+    if isinstance(setting, list | tuple) and setting and all(type(each) is int for each in setting):
+        return ir.AttrInt64s(name, setting)  # onnx-ir takes ten times as long to find this out
+    return ir.convenience.convert_attribute(name, setting)

@@ -1,8 +1,9 @@
 """Patterns over the graph, and their matcher."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx_ir import Node, Value
 
@@ -11,19 +12,20 @@ from fuser.graph import constant, is_constant, scalar
 COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Equal", "And", "Or"})
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     root: Node
-    bound: dict[str, Value | Node] = field(default_factory=dict)
-    constants: frozenset[str] = frozenset()
+    bound: Mapping[str, Value | Node] = {}
+    constants: tuple[str, ...] = ()
     inner: tuple[Node, ...] = ()
     """The nodes that the rewrite is meant to make unnecessary."""
 
-    def binding(self, name: str | None, found: Value | Node) -> Iterator["Match"]:
+    def binding(self, name: str | None, found: Value | Node) -> Sequence["Match"]:
+        """The match with the name bound, or none if the name stands for something else."""
         if name is None or self.bound.get(name) is found:
-            yield self
-        elif name not in self.bound:
-            yield replace(self, bound={**self.bound, name: found})
+            return (self,)
+        if name in self.bound:
+            return ()
+        return (Match(self.root, {**self.bound, name: found}, self.constants, self.inner),)
 
     def argument(self, name: str) -> object:
         found = self.bound.get(name)
@@ -63,19 +65,18 @@ class Op:
         self.op_types = tuple(op_types.split("|"))
         self.inputs, self.name, self.shared, self.domain = inputs, name, shared, domain
 
-    def matches(self, node: Node, match: Match) -> Iterator[Match]:
+    def matches(self, node: Node, match: Match) -> Sequence[Match]:
         if node.op_type not in self.op_types or node.domain != self.domain:
-            return
-        orders = [node.inputs]
-        if node.op_type in COMMUTATIVE and self.inputs:
-            if len(node.inputs) != 2:
-                return
-            orders.append(node.inputs[::-1])
-        if len(node.inputs) < len(self.inputs):
-            return
-        for order in orders:
-            for found in _match_all(self.inputs, order, match):
-                yield from found.binding(self.name, node)
+            return ()
+        if not self.inputs:
+            return match.binding(self.name, node)
+        values, commutes = node.inputs, node.op_type in COMMUTATIVE
+        if len(values) < len(self.inputs) or (commutes and len(values) != 2):
+            return ()
+        found = _match_all(self.inputs, values, match)
+        if commutes:
+            found += _match_all(self.inputs, values[::-1], match)
+        return [named for each in found for named in each.binding(self.name, node)]
 
 
 Pattern = Op | Const | AnyOf | str | float
@@ -87,27 +88,28 @@ def is_close(found: float | None, wanted: float) -> bool:
     return found is not None and math.isclose(found, wanted, rel_tol=0 if exact else 1e-6)
 
 
-def _match_all(patterns: Sequence[Pattern], values: Sequence[Value | None], match: Match) -> Iterator[Match]:
-    if not patterns:
-        yield match
-    elif values[0] is not None:
-        for found in _match(patterns[0], values[0], match):
-            yield from _match_all(patterns[1:], values[1:], found)
+def _match_all(patterns: Sequence[Pattern], values: Sequence[Value | None], match: Match) -> list[Match]:
+    found = [match]
+    for pattern, value in zip(patterns, values, strict=False):
+        if value is None or not found:
+            return []
+        found = [longer for each in found for longer in _match(pattern, value, each)]
+    return found
 
 
-def _match(pattern: Pattern, value: Value, match: Match) -> Iterator[Match]:
+def _match(pattern: Pattern, value: Value, match: Match) -> Sequence[Match]:
     if isinstance(pattern, str):
-        yield from match.binding(pattern, value)
-    elif isinstance(pattern, Op):
+        return match.binding(pattern, value)
+    if isinstance(pattern, Op):
         node = value.producer()
-        if node is not None and value.index() == 0 and node.graph is match.root.graph:
-            for found in pattern.matches(node, match):
-                yield found if pattern.shared else replace(found, inner=(*found.inner, node))
-    elif isinstance(pattern, Const):
-        if is_constant(value):
-            yield from replace(match, constants=match.constants | {pattern.name}).binding(pattern.name, value)
-    elif isinstance(pattern, AnyOf):
-        for spelling in pattern.spellings:
-            yield from _match(spelling, value, match)
-    elif is_close(scalar(value), pattern):
-        yield match
+        if node is None or value.index() != 0 or node.graph is not match.root.graph:
+            return ()
+        found = pattern.matches(node, match)
+        return found if pattern.shared else [each._replace(inner=(*each.inner, node)) for each in found]
+    if isinstance(pattern, Const):
+        if not is_constant(value):
+            return ()
+        return match._replace(constants=(*match.constants, pattern.name)).binding(pattern.name, value)
+    if isinstance(pattern, AnyOf):
+        return [found for spelling in pattern.spellings for found in _match(spelling, value, match)]
+    return (match,) if is_close(scalar(value), pattern) else ()

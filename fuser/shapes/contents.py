@@ -30,7 +30,7 @@ def contents(value: Value | None) -> Array | None:
     """The elements of a small integer or boolean tensor, if any of them is known."""
     if value is None:
         return None
-    found: Array | None = value.meta.get("contents")
+    found: Array | None = value.meta.data.get("contents")
     if found is None and is_constant(value) and _is_followed(value):
         found = require(constant(value)).astype(object)
     return found
@@ -38,7 +38,7 @@ def contents(value: Value | None) -> Array | None:
 
 def known_numbers(value: Value) -> Array | None:
     """A computed tensor's numbers, if they are the same on every run."""
-    found = value.meta.get("contents")
+    found = value.meta.data.get("contents")
     if found is None or value.dtype is None or not all(isinstance(each, int) for each in found.flat):
         return None
     numbers: Array = found.astype(value.dtype.numpy())
@@ -57,7 +57,7 @@ def infer_contents(node: Node) -> None:
     allowed = _RANGES[require(output.dtype)]
     if found.shape != dims(output) or any(isinstance(n, int) and n not in allowed for n in found.flat):
         return
-    if knowledge(found) > knowledge(output.meta.get("contents")):
+    if knowledge(found) > knowledge(output.meta.data.get("contents")):
         output.meta["contents"] = found
 
 

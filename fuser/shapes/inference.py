@@ -34,10 +34,7 @@ def infer_node(node: Node) -> bool:
     if schema is None:
         _infer_fused(node)
         return True
-    if (
-        node.op_type == "Constant"
-        and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None
-    ):
+    if node.op_type == "Constant" and (tensor := _constant_tensor(node)) is not None:
         node.outputs[0].const_value = tensor
         _describe_constant(node.outputs[0])
         return True
@@ -87,12 +84,13 @@ def inherit_facts(new: Value, old: Value) -> None:
     if dims(old) is not None:
         new.meta["dims"] = dims(old)
         set_dims(new, own)
-    if new.const_value is None and knowledge(old.meta.get("contents")) >= knowledge(new.meta.get("contents")):
-        new.meta["contents"] = old.meta.get("contents")
+    inherited, inferred = (value.meta.data.get("contents") for value in (old, new))
+    if new.const_value is None and knowledge(inherited) >= knowledge(inferred):
+        new.meta["contents"] = inherited
 
 
 def _knowledge(value: Value) -> tuple[int, int]:
-    return knowledge(dims(value)), knowledge(value.meta.get("contents"))
+    return knowledge(dims(value)), knowledge(value.meta.data.get("contents"))
 
 
 def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
@@ -107,6 +105,11 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
         for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
             value.meta["dims"] = value.meta["contents"] = None
         infer_node(node)
+
+
+def _constant_tensor(node: Node) -> ir.TensorProtocol | None:
+    plain = node.attributes.data.get("value")  # onnx-ir's own getter spends long on checking its type
+    return ir.convenience.get_const_tensor(node.outputs[0]) if plain is None else plain.value
 
 
 def _describe_constant(value: Value) -> None:

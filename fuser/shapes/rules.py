@@ -77,6 +77,12 @@ def _concat(node: Node) -> PartialDims:
     return tuple(sizes)
 
 
+def _gather_nd(node: Node) -> PartialDims:
+    *outer, depth = _dims(node, 1)
+    skipped = require(depth if isinstance(depth, int) else None) + argument(node, "batch_dims", 0)
+    return *outer, *_dims(node)[skipped:]
+
+
 def _flatten(node: Node) -> PartialDims:
     shape, axis = _dims(node), argument(node, "axis")
     return product(shape[:axis]), product(shape[axis:])
@@ -290,6 +296,7 @@ GAP_FILLERS: dict[str, Rule] = {
     "ConstantOfShape": lambda node: tuple(_elements(operand(node))),
     "Expand": _expand,
     "Flatten": _flatten,
+    "GatherND": _gather_nd,
     "MatMul": _matmul,
     "Pad": _pad,
     "Reshape": _reshape,
@@ -300,6 +307,7 @@ GAP_FILLERS: dict[str, Rule] = {
 CORRECTIONS: dict[str, Rule] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _window),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "PRelu": _elementwise,  # onnxruntime lets the slope add dimensions
     "Range": _float_range,
     "Slice": _slice,
     "Squeeze": _squeeze,

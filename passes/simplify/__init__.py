@@ -36,4 +36,5 @@ PASSES = [
     clip_chains.PASS,
     pad_into_conv.PASS,
     denormals.PASS,
+    common_subexpressions.LAST_PASS,
 ]

@@ -17,6 +17,7 @@ from fuser import (
     attribute_key,
     constant,
     contents,
+    graphs,
     is_constant,
     is_pure,
     is_used,
@@ -31,6 +32,10 @@ _FINGERPRINT = 64  # elements
 
 def merge_duplicates(model: Model, context: Context) -> int:
     return _merge(model.graph, ChainMap())
+
+
+def share_constants(model: Model, context: Context) -> int:
+    return sum(map(_merge_constants, graphs(model.graph)))
 
 
 def _merge(graph: ir.Graph, seen: ChainMap[Hashable, Node]) -> int:
@@ -95,4 +100,7 @@ def _digest(value: Value) -> bytes:
 
 PASS = Pass(
     "common-subexpressions", "simplify", "Compute equal nodes and store equal weights once.", merge_duplicates
+)
+LAST_PASS = Pass(
+    "shared-constants", "target", "Store once what later passes wrote twice.", share_constants, late=True
 )

@@ -5,6 +5,7 @@ from fuser import (
     Op,
     Patch,
     Value,
+    argument,
     contents,
     dims,
     is_constant,
@@ -58,9 +59,16 @@ def constant_expand_target(patch: Patch, x: Value, target: Value, expand: Node) 
     return patch.op("Expand", x, [require(size if isinstance(size, int) else None) for size in sizes])
 
 
+@rule(Op("Squeeze", "x", name="squeeze"))
+def sort_squeezed_axes(patch: Patch, x: Value, squeeze: Node) -> Value:
+    """Before opset 11, ONNX's inference misreads unsorted axes as soon as it can tell the shape of x."""
+    require(patch.opset < 11)
+    return patch.op("Squeeze", x, axes=sorted(require(argument(squeeze, "axes"))))
+
+
 PASS = rule_pass(
     "shape-arithmetic",
     "simplify",
     "Replace computed shapes by constants that hold at every input size.",
-    [write_known_numbers, constant_reshape_target, constant_expand_target],
+    [write_known_numbers, constant_reshape_target, constant_expand_target, sort_squeezed_axes],
 )

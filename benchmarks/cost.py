@@ -1,0 +1,86 @@
+"""How long fuser takes to run, unverified and untuned, beside its peers and as models grow."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from benchmarks.long_chain import long_chain
+from benchmarks.selection import add_selection_arguments, selected_subjects
+from benchmarks.table import cell, markdown_table
+from benchmarks.tools import PEERS, Tool, attempt, run_fuser, time_tool
+from fuser.runtime import cpu_name
+
+_SIZES = (5_000, 50_000)
+_run_unchecked = partial(run_fuser, verify=False, tune=False)
+_COMMANDS = {"fuser": ["fuser", "optimize", "--no-verify", "--no-tune"], **{name: [name] for name in PEERS}}
+_FUNCTIONS: dict[str, Tool] = {"fuser": _run_unchecked, **PEERS}
+
+
+def seconds(action: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def run_command(words: list[str], source: Path, destination: Path) -> None:
+    subprocess.run([sys.executable, "-m", *words, source, destination], check=True, capture_output=True)
+
+
+def best_times(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float | None]:
+    """The timers take turns, so that a busy spell on the machine does not fall on one of them."""
+    rounds = [{name: attempt(name, timer) for name, timer in timers.items()} for _ in range(repeats)]
+    return {name: min(filter(None, (each[name] for each in rounds)), default=None) for name in timers}
+
+
+def beside_peers(source: Path, destination: Path, repeats: int) -> dict[str, str]:
+    timers = {
+        f"{name} command": partial(seconds, run_command, words, source, destination)
+        for name, words in _COMMANDS.items()
+    } | {f"{name} API": partial(time_tool, tool, source, destination) for name, tool in _FUNCTIONS.items()}
+    return {name: cell(best) for name, best in best_times(timers, repeats).items()}
+
+
+def growth(scratch: Path, repeats: int) -> list[dict[str, str]]:
+    """Timed in this process after a first run, since a fixed cost for imports would flatter the ratio."""
+    timers = {}
+    for nodes in (100, *_SIZES):
+        onnx.save(long_chain(nodes), path := scratch / f"chain-{nodes}.onnx")
+        timers[f"{nodes:,}"] = partial(seconds, _run_unchecked, path, scratch / "result.onnx")
+    timers.pop("100")()
+    best = best_times(timers, repeats)
+    first = next(iter(best.values()))
+    return [
+        {"nodes": nodes, "seconds": cell(taken), "ratio": cell(taken and first and taken / first)}
+        for nodes, taken in best.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_selection_arguments(parser)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=("peers", "growth"))
+    arguments = parser.parse_args()
+    print(f"Seconds on {cpu_name()}, the best of {arguments.repeats}.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if arguments.only != "growth":
+            rows = [
+                {"model": subject.name}
+                | beside_peers(subject.original(scratch), scratch / "result.onnx", arguments.repeats)
+                for subject in selected_subjects(parser, arguments)
+            ]
+            print("Each in a fresh process, with its imports:", markdown_table(rows), "", sep="\n\n")
+        if arguments.only != "peers":
+            print(markdown_table(growth(scratch, arguments.repeats)))
+
+
+if __name__ == "__main__":
+    main()

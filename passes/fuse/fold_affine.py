@@ -63,6 +63,7 @@ def fold_through_transpose(patch: Patch, transpose: Node) -> dict[Value, Value]:
     def moved(array: Array) -> Array:
         return array.reshape((1,) * (len(perm) - array.ndim) + array.shape).transpose(perm)
 
+    patch.take(transpose)
     x = patch.like(transpose, affine.x)
     return _fold_input(patch, Affine(x, moved(affine.scale), moved(affine.shift), affine.nodes), layers)
 

@@ -106,18 +106,19 @@ def _equal_movers(values: list[Value], users: tuple[Node, ...]) -> list[Node]:
     first = movers[0]
     kinds = {(mover.op_type, rank(operand(mover)), *_axes(mover)) for mover in movers}
     require(len(kinds) == 1 and any(follows_conv(operand(mover)) for mover in movers))
-    if first.op_type == "Transpose":  # a Squeeze is free, so there may well be more of them afterwards
-        frees_one = any(
-            set(value.consumers()) <= set(users) and not value.is_graph_output() for value in values
-        )
-        require(frees_one or _is_undone(first, users[-1]))
+    # A Squeeze is free, and so is a Transpose of a reduced tensor: there may well be more of them afterwards.
+    is_free = first.op_type == "Squeeze" or is_op(users[-1], "ReduceMean", "ReduceMax")
+    require(is_free or _saves_a_transpose(first, values, users))
     return movers
 
 
-def _is_undone(transpose: Node, user: Node) -> bool:
-    """Whether only inverse Transposes read the result, so that the new Transpose cancels at once."""
-    after = sole_user(user.outputs[0])
-    return bool(after and is_op(after, "Transpose") and _axes(after) == np.argsort(_axes(transpose)).tolist())
+def _saves_a_transpose(transpose: Node, values: list[Value], users: tuple[Node, ...]) -> bool:
+    """Whether the new one cancels at once, or an old one dies here or at the skip connection after."""
+    after = sole_user(users[-1].outputs[0])
+    if after and is_op(after, "Transpose") and _axes(after) == np.argsort(_axes(transpose)).tolist():
+        return True
+    dying = {*users, after if is_op(after, "Concat", *elementwise.BINARY) else None}
+    return any(dying.issuperset(value.consumers()) and not value.is_graph_output() for value in values)
 
 
 def _axes(mover: Node) -> list[int]:

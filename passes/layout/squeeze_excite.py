@@ -1,6 +1,6 @@
 """The gate of a squeeze-excite block: a broadcast Mul, which cannot stay blocked."""
 
-from fuser import KEEP, Op, Patch, Value, dims, require, rule, rule_pass, size_of
+from fuser import KEEP, Op, Patch, Value, dims, is_op, require, rule, rule_pass, size_of, sole_user
 
 from ..blocked import channels_of, follows_conv
 from ..upsampling import upsample
@@ -17,6 +17,8 @@ def residual_into_gate(patch: Patch, x: Value, gate: Value) -> Value:
 def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
     """A Mul of equal shapes does stay blocked."""
     _require_gate(x, gate)
+    user = sole_user(patch.root.outputs[0])
+    require(not (user and is_op(user, "Add") and x in user.inputs))  # see `residual_into_gate`
     factors = require(size_of(x, 2)), require(size_of(x, 3))
     require(follows_conv(x) and follows_conv(gate) and 0 not in factors)
     patch.choose(default=KEEP)

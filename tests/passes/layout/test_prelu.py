@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from tests.choices import assert_untouched, forced
+from tests.support import normal, ops, parse
+
+SLOPES = {
+    "gentle": np.linspace(0, 0.9, 8),
+    "falling": np.linspace(-1.3, 0.9, 8),
+    "steep": np.linspace(-1.3, 1.7, 8),
+}
+
+
+def model(slope, after="y = Abs(p)", before="c = Conv(x, w, b)", outputs=""):
+    text = (
+        f"(float[N, 8, 7, 7] x) => (float[N, 8, H, W] y {outputs}) {{ {before} p = PRelu(c, slope) {after} }}"
+    )
+    return parse(text, w=normal(8, 8, 3, 3), b=normal(8), slope=slope.astype(np.float32))
+
+
+@pytest.mark.parametrize("kind", SLOPES)
+def test_slopes_per_channel_become_convs(kind):
+    assert "PRelu" not in ops(forced(model(SLOPES[kind].reshape(8, 1, 1)), "prelu"))
+
+
+@pytest.mark.parametrize("kind", SLOPES)
+@pytest.mark.parametrize(
+    "window", ["kernel_shape=[2, 2], ceil_mode=1", "kernel_shape=[3, 3], pads=[1, 1, 1, 1]"]
+)
+def test_a_max_pool_goes_first_whatever_the_slopes(kind, window):
+    pooled = model(SLOPES[kind].reshape(1, 8, 1, 1), f"y = MaxPool<{window}, strides=[2, 2]>(p)")
+    assert ops(forced(pooled, "prelu"))[:2] == ["Conv", "MaxPool"]
+
+
+def test_a_pool_that_gives_indices_stays_last():
+    after = "y, i = MaxPool<kernel_shape=[2, 2]>(p)"
+    pooled = model(SLOPES["gentle"].reshape(8, 1, 1) + 0.1, after, outputs=", int64[N, 8, H, W] i")
+    assert ops(forced(pooled, "prelu"))[-1] == "MaxPool"
+
+
+@pytest.mark.parametrize("slope", [normal(8, 5, 5), normal(5), normal(8, 1, 1) * 1e4])
+def test_slopes_per_element_and_huge_ones_stay(slope):
+    assert_untouched(model(slope), "prelu")
+
+
+def test_a_prelu_far_from_any_conv_stays():
+    assert_untouched(model(normal(8, 1, 1), before="c = Softmax(x)"), "prelu")

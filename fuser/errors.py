@@ -24,6 +24,14 @@ class RewriteError(Exception):
     """A pass broke the engine's contract, as when two rules undo each other forever."""
 
 
+class PassFailure(Exception):
+    """An installed exact pass raised an error. A job goes on without the pass."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(name, cause)
+        self.name, self.cause = name, cause
+
+
 class RunError(Exception):
     """The runtime could not load or run a model."""
 

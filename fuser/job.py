@@ -11,7 +11,7 @@ import onnx_ir as ir
 from fuser import lossy, timing
 from fuser.context import Context, Progress
 from fuser.decisions import Decisions, overruled
-from fuser.errors import CheckError, RunError
+from fuser.errors import CheckError, PassFailure, RunError
 from fuser.files.save import stored_bytes
 from fuser.graph import walk
 from fuser.names import clone
@@ -53,18 +53,18 @@ class Job:
         self.plan = Plan.read(Path(options.plan)) if options.plan else None
         self.report.left_out = dict(self.plan.left_out) if self.plan else {}
         self.passes = [each for each in passes if each.name not in self.report.left_out]
+        self._why_untimed = ""
         opset = max((each.opset(options) for each in self.passes), default=0)
         self.start = prepare(clone(original), options, self.samples, opset, self.report.notes)
 
     def run(self) -> tuple[ir.Model, Report]:
         exact = list(takewhile(lambda each: not each.lossy, self.passes))
         build = self._build(exact, Decisions(self.plan.decisions if self.plan else None))
-        if self.options.tune and not self.runtime.stand_in:
-            try:
-                build = self._timed(build)
-            except RunError as error:
-                self.report.notes.append(f"Not timed: {error}")
-        build = self._verified(build)
+        timed = self._timed(build, tune=self.plan is None)
+        while (build := self._verified(timed)) is not timed:
+            timed = self._timed(build, tune=False)
+        if self._why_untimed:
+            self.report.notes.append(f"Not timed: {self._why_untimed}")
         if rest := self.passes[len(exact) :]:
             build = lossy.lower(self, build, rest)
         if self.runtime.stand_in:
@@ -74,13 +74,22 @@ class Job:
         report, context = self.report, build.context
         report.before, report.after = _size(self.original), _size(build.model)
         report.passes, report.decisions = context.records, context.decisions.made
-        report.notes += context.notes
+        report.notes += context.notes + self.runtime.warnings(build.model)
         return build.model, report
 
     def _build(self, passes: Sequence[Pass], decisions: Decisions) -> Build:
         build = Build(clone(self.start), passes, self._context(decisions))
-        run_passes(build.model, passes, build.context)
+        try:
+            run_passes(build.model, passes, build.context)
+        except PassFailure as failure:
+            self._leave_out(failure.name, f"failed: {failure.cause}")
+            return self._build([each for each in passes if each.name != failure.name], decisions)
         return build
+
+    def _leave_out(self, name: str, fault: str) -> None:
+        if self.options.strict:
+            raise CheckError(f"the pass {name} {fault}")
+        self.report.left_out[name] = f"it {fault}"
 
     def _context(self, decisions: Decisions) -> Context:
         return Context(self.options, self.runtime, self.samples, self.progress, decisions)
@@ -98,17 +107,23 @@ class Job:
         candidate = self.runtime.load(build.model)
         return timing.compare(baseline, candidate, self.samples.feeds[0], _TIMING_SECONDS, resolution)
 
-    def _timed(self, build: Build) -> Build:
+    def _timed(self, build: Build, tune: bool) -> Build:
         """The fastest build that tuning finds, and never one that is slower than the original."""
-        self.baseline.run(self.samples.feeds[0])
-        self.report.inputs = self.samples.describe()
-        if self.plan is None and build.context.decisions.made:
-            build = self._tuned(build)
-        found = self.time(self.baseline, build, resolution=0.03)
-        if found.slower and self.plan is None:
-            build = self._without_costly_passes(build)
-            found = self.time(self.baseline, build, resolution=0.03)
-        self.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
+        if not self.options.tune or self.runtime.stand_in:
+            return build
+        self.report.latency, self._why_untimed = None, ""
+        try:
+            self.baseline.run(self.samples.feeds[0])
+            self.report.inputs = self.samples.describe()
+            if tune and build.context.decisions.made:
+                build = self._tuned(build)
+            found = self.time(self.baseline, build)
+            if found.slower and self.plan is None:
+                build = self._without_costly_passes(build)
+                found = self.time(self.baseline, build)
+            self.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
+        except RunError as error:
+            self._why_untimed = str(error)
         return build
 
     def _tuned(self, default: Build) -> Build:
@@ -150,7 +165,6 @@ class Job:
             self.report.inputs = self.samples.describe()
             while (verdict := verifier.check(build.model)).mismatch:
                 build = self._without(build, [self._guilty_pass(build, verifier, verdict)])
-                self.report.latency = None
         except RunError as error:
             if self.options.strict:
                 raise CheckError(f"not verified: {error}") from error
@@ -158,7 +172,7 @@ class Job:
                 reason=f"the original gives nothing to compare with: {error}"
             )
             return build
-        self.report.notes += verdict.notes
+        self.report.notes += [note for note in verdict.notes if note not in self.report.notes]
         self.report.verification = Verification(
             verified=True,
             provider=self.runtime.provider,
@@ -182,11 +196,8 @@ class Job:
                 wrong = middle
             else:
                 right = middle
-        guilty = suspects[right]
-        if self.options.strict:
-            raise CheckError(f"the pass {guilty.name} is wrong here: {verdict.mismatch}")
-        self.report.left_out[guilty.name] = f"it was wrong: {verdict.mismatch}"
-        return guilty
+        self._leave_out(suspects[right].name, f"was wrong: {verdict.mismatch}")
+        return suspects[right]
 
 
 def _size(model: ir.Model) -> Size:

@@ -10,7 +10,7 @@ from itertools import groupby
 import onnx_ir as ir
 
 from fuser.context import Context
-from fuser.errors import InputError, RewriteError
+from fuser.errors import InputError, PassFailure, RewriteError
 from fuser.options import PRECISIONS, Options
 from fuser.report import PassRecord
 from fuser.rewriting.driver import Rewriter, Rule
@@ -19,6 +19,7 @@ from fuser.targets import TARGETS
 STAGES = ("simplify", "fuse", "layout", "precision", "target")
 ENTRY_POINT_GROUP = "fuser.passes"
 _MOST_ROUNDS = 100
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass(eq=False)
@@ -133,7 +134,12 @@ def _run_once(model: ir.Model, each: Pass, context: Context) -> int:
     context.record = record = context.records.setdefault(each.name, PassRecord(each.stage))
     record.refused.clear()  # only what is still refused at the end is worth reporting
     start = time.perf_counter()
-    rewrites = each.run(model, context)
+    try:
+        rewrites = each.run(model, context)
+    except _BUGS as error:
+        if each.lossy or installed_passes().get(each.name) is not each:
+            raise  # the author of a pass that is handed in wants the traceback
+        raise PassFailure(each.name, repr(error)) from error
     record.seconds += time.perf_counter() - start
     record.rewrites += rewrites
     return rewrites

@@ -45,6 +45,7 @@ from fuser.operators import (
 )
 from fuser.options import Options
 from fuser.pipeline import Pass, rule_pass
+from fuser.recording import record_samples
 from fuser.report import Report
 from fuser.rewriting.commit import remove_unused
 from fuser.rewriting.driver import Rule, rule
@@ -124,6 +125,7 @@ __all__ = [
     "producer",
     "profile",
     "rank",
+    "record_samples",
     "remove_unused",
     "require",
     "rule",

@@ -1,7 +1,9 @@
 import sys
 from importlib import invalidate_caches
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import fuser
@@ -31,6 +33,18 @@ def test_the_callers_model_is_not_changed(tmp_path):
     result.save(tmp_path / "out.onnx")
     assert model == scaled_layer() and onnx.load(tmp_path / "out.onnx") == result.model
     assert ops(result.model) == ["MatMul"] and result.report.verification.verified
+
+
+def test_samples_are_recorded_from_a_session():
+    session, buffer = onnxruntime.InferenceSession(scaled_layer().SerializeToString()), normal(2, 4)
+    with fuser.record_samples(session) as samples:
+        (first,) = session.run(None, {"x": buffer})
+        buffer *= 2
+        (second,) = session.run(output_names=["y"], input_feed={"x": buffer})
+    session.run(None, {"x": buffer})
+    np.testing.assert_equal(samples, [{"x": normal(2, 4)}, {"x": buffer}])
+    np.testing.assert_allclose(second, 2 * first)
+    assert fuser.optimize(scaled_layer(), samples=samples, tune=False).report.inputs == "2 samples"
 
 
 def test_no_passes_is_not_the_default_pipeline():

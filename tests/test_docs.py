@@ -1,0 +1,73 @@
+"""The manual matches the product, and its examples run."""
+
+import filecmp
+import re
+import shlex
+from dataclasses import fields
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import pytest
+
+import fuser
+from models.feeds import save_feeds
+from models.samples import SAMPLES
+from scripts import passes_page
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    """Its Python blocks, and the `fuser` and `cmp` commands in its other blocks, in order."""
+    for language, block in re.findall(
+        r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    ):
+        if language == "python":
+            yield block
+        elif language in ("sh", "yaml"):
+            found = re.findall(r"^(?: *- run: )?((?:fuser|cmp) .*)", block.replace("\\\n", ""), re.MULTILINE)
+            yield from (shlex.split(line, comments=True) for line in found)
+
+
+@pytest.fixture
+def workplace(command):
+    """What examples take for granted: in.onnx with the input x, a folder of samples, and an application."""
+    model, feeds = SAMPLES["pplcnet"].build(), [{"x": each["image"]} for each in SAMPLES["pplcnet"].feeds(8)]
+    model.graph.input[0].name = model.graph.node[0].input[0] = "x"
+    onnx.save(model, "in.onnx")
+    save_feeds(feeds, Path("samples"))
+    session = onnxruntime.InferenceSession("in.onnx")
+    return {"session": session, "run_the_application": lambda: [session.run(None, each) for each in feeds]}
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_examples_run(page, command, workplace):
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(compile(example, page.name, "exec"), workplace)
+        elif example[0] == "cmp":
+            assert filecmp.cmp(*example[1:], shallow=False)
+        else:
+            outcome = command(*example[1:])
+            assert outcome.code == 0, (example, outcome)
+    for name in [name for name in workplace if name.startswith("test_")]:
+        workplace[name]()
+
+
+def test_the_list_of_passes_is_current():
+    assert passes_page.PAGE.read_text("utf-8") == passes_page.page(), "run python scripts/passes_page.py"
+
+
+@pytest.mark.parametrize("name", ["optimize", "compare", "profile", "inspect", "passes"])
+def test_every_option_is_described(command, name):
+    options = set(re.findall(r"^  (--[\w-]+)", command(name, "--help").out, re.MULTILINE))
+    described = set(re.findall(r"--[\w-]+", (ROOT / "docs/command-line.md").read_text("utf-8")))
+    assert options and options <= described
+
+
+def test_every_key_of_the_report_is_described():
+    page = (ROOT / "docs/report.md").read_text("utf-8")
+    assert [each.name for each in fields(fuser.Report) if f"`{each.name}`" not in page] == []

@@ -1,5 +1,5 @@
 """Half precision."""
 
-from fuser import Pass
+from . import float_to_half
 
-PASSES: list[Pass] = []
+PASSES = [float_to_half.PASS]

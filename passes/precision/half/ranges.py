@@ -1,0 +1,129 @@
+"""How large each tensor gets, and whether a half type holds that."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from fuser import (
+    LINEAR,
+    Context,
+    DataType,
+    Model,
+    Names,
+    Node,
+    RunError,
+    Value,
+    constant,
+    is_constant,
+    is_op,
+    name_of,
+    operands,
+    optional_operand,
+    producer,
+    subgraphs,
+)
+from fuser.accuracy import Range, observe_ranges
+from fuser.names import clone
+
+from .signatures import FLOAT, HalfSignature
+
+_HEADROOM = 4
+"""Inputs that the samples did not show may give tensors this many times larger."""
+_BRIGHTEST_PIXEL = 255
+_SQUARING = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
+
+
+class Ranges:
+    def __init__(self, half: DataType) -> None:
+        self._peaks: dict[str, float] = {}
+        limits = ml_dtypes.finfo(half.numpy())  # type: ignore[no-untyped-call]
+        self._smallest, self._largest = float(limits.smallest_normal), float(limits.max)
+
+    def observe(self, model: Model, context: Context) -> None:
+        """Raises RunError if the model does not run here."""
+        feeds = context.samples.feeds
+        exposed = clone(model)
+        inner = dict(pair for node in list(exposed.graph) for pair in _expose_bodies(node, Names.of(exposed)))
+        found = [observe_ranges(exposed, context.runtime, feeds)]
+        if not context.samples.real:
+            with suppress(RunError):  # a model that fails on them does not take pixels
+                found.append(observe_ranges(exposed, context.runtime, _as_pixels(feeds[0])))
+        for name, seen in (pair for each in found for pair in each.items()):
+            name = inner.get(name, name)
+            self._peaks[name] = max(self._peaks.get(name, 0), seen.peak)
+
+    def fits(self, value: Value) -> bool:
+        """Whether the value, if it is a constant or filled with one, neither overflows nor vanishes."""
+        name, fill = name_of(value), producer(value, "ConstantOfShape")
+        numbers = fill.attributes["value"].value.numpy() if fill and fill.attributes else constant(value)
+        if numbers is not None and name not in self._peaks:
+            seen = Range()
+            seen.include(numbers)
+            self._peaks[name] = seen.peak
+        peak = self._peaks.get(name, 0)
+        return peak == 0 or self._smallest <= peak <= self._largest
+
+    def objection(self, node: Node, signature: HalfSignature) -> str:
+        """Why the node's numbers do not suit the half type, or nothing."""
+        read = [value for index, value in enumerate(node.inputs) if value and index in signature.inputs]
+        for value in (*read, *(node.outputs[index] for index in sorted(signature.outputs))):
+            fits = self.fits(value)
+            peak, largest = self._peaks.get(name_of(value), 0), self._largest / _HEADROOM
+            if is_op(node, *_SQUARING) and value is operands(node)[0]:
+                largest = self._largest**0.5 / 2  # not every kernel honours `stash_type`
+            if is_op(node, *LINEAR) and value is optional_operand(node, 2):
+                fits = peak <= self._largest  # a bias may vanish, as long as the output does not
+            if not fits or (peak > largest and not is_constant(value)):
+                verb = "reaches" if peak > 1 else "never exceeds"
+                return f"{name_of(value)} {verb} {peak:.3g}"
+        return ""
+
+
+def _as_pixels(feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The inputs as noise and as a white page, from 0 to 255."""
+    images = {
+        name: fed
+        for name, fed in feeds.items()
+        if isinstance(fed, np.ndarray) and fed.ndim > 1 and fed.dtype == np.float32
+    }
+    rng = np.random.default_rng(0)
+    for darkest in (0, _BRIGHTEST_PIXEL) if images else ():
+        pixels = {name: rng.uniform(darkest, _BRIGHTEST_PIXEL, fed.shape) for name, fed in images.items()}
+        yield {**feeds, **{name: np.asarray(each, np.float32) for name, each in pixels.items()}}
+
+
+def _expose_bodies(node: Node, names: Names) -> list[tuple[str, str]]:
+    """Give an If or a Loop an output for the peak of each tensor inside. Pairs it with the tensor's name."""
+    if not is_op(node, "If", "Loop"):
+        return []
+    bodies, tensors = subgraphs(node), []
+    for body in bodies:
+        nested = dict(pair for inner in list(body) for pair in _expose_bodies(inner, names))
+        values = [*body.inputs, *(value for inner in body for value in inner.outputs)]
+        tensors += [
+            (body, v, nested.get(name_of(v), name_of(v))) for v in values if v.name and v.type == FLOAT
+        ]
+    declared = len(node.outputs)
+    node.resize_outputs(declared + len(tensors))
+    for output, (home, value, name) in zip(node.outputs[declared:], tensors, strict=True):
+        output.name, output.type = names.fresh(name), FLOAT
+        for body in bodies:
+            body.outputs.append(_peak(body, value if body is home else None, names))
+    return [
+        (name_of(output), name) for output, (*_, name) in zip(node.outputs[declared:], tensors, strict=True)
+    ]
+
+
+def _peak(body: ir.Graph, value: Value | None, names: Names) -> Value:
+    def append(op_type: str, inputs: Iterable[Value], **settings: Any) -> Value:
+        result = Value(name=names.fresh("peak"), type=FLOAT)
+        body.append(ir.node(op_type, list(inputs), settings, outputs=[result]))
+        return result
+
+    if value is None:
+        return append("Constant", [], value=ir.tensor(np.float32(0)))
+    return append("ReduceMax", [append("Abs", [value])], keepdims=0)

@@ -1,0 +1,149 @@
+"""Rewrites chosen units to compute on bytes. Where two of them meet, the tensor stays in bytes."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from fuser import (
+    LINEAR,
+    Context,
+    Model,
+    Node,
+    Patch,
+    Value,
+    attributes,
+    is_constant,
+    is_op,
+    name_of,
+    operands,
+    require,
+    rule,
+)
+from fuser.rewriting.driver import Rewriter
+
+from .dense import integer_product, quantize_now
+from .kernels import Bytes, Kernels
+from .recipe import Recipe
+from .units import Kind, Unit, is_one_pixel
+
+_HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+
+
+class Lowering:
+    """Edits `model`, which is the one that the units were found in or a copy of it."""
+
+    def __init__(self, model: Model, units: Sequence[Unit], recipe: Recipe) -> None:
+        self._model, self._recipe = model, recipe
+        self._pending = {unit.name: unit for unit in units}
+        self._lowered = {node for unit in units for node in unit.nodes}
+        self._on_bytes = {node for unit in units if unit.byte_values for node in unit.nodes}
+        values = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
+        self._floats = {name_of(value): value for value in values}
+        self._bytes: dict[Value, Bytes] = {}
+        self._dynamic: dict[Value, Sequence[Value]] = {}
+        self.owners: dict[str, Unit] = {}
+        """The unit that each new node and tensor computes for, by name. Conversions have none."""
+        # The graph is about to change, so these are found first.
+        boundary = {value for unit in units for value in unit.byte_values}
+        self._by_axis_in = {v for v in boundary if self._is_by_axis(v, lambda v: [v.producer()], operands)}
+        self._by_axis_out = {v for v in boundary if self._is_by_axis(v, Value.consumers, lambda n: n.outputs)}
+        self._read_only_here = {
+            x
+            for x in recipe.smoothings
+            if not x.is_graph_output() and all(n in self._lowered - self._on_bytes for n in x.consumers())
+        }
+
+    def run(self, context: Context) -> None:
+        def is_pending(node: Node) -> bool:
+            return bool(node.outputs) and node.outputs[0].name in self._pending
+
+        Rewriter([rule(None, where=is_pending)(self.quantize)])(self._model, context)
+
+    def quantize(self, patch: Patch) -> dict[Value, Value]:
+        old, kernels = patch.root.outputs[0], Kernels(patch)
+        unit = self._pending.pop(name_of(old))
+        if unit.kind is Kind.DENSE:
+            replacements = {old: self._dense(patch, unit)}
+            self._claim(patch.nodes, unit)
+        else:
+            inputs = [self._read(kernels, value) for value in unit.inputs]
+            conversions = len(patch.nodes)
+            result = _compute(patch, unit, inputs, self._recipe)
+            self._claim(patch.nodes[conversions:], unit)
+            self._bytes[unit.output] = result
+            replacements = {old: kernels.dequantize(result, unit.output in self._by_axis_out)}
+            for user in old.consumers():
+                if is_op(user, "Shape") and user.graph is old.graph:
+                    replacements[user.outputs[0]] = patch.like(user, result.value)
+        self._floats[unit.name] = replacements[old]
+        return replacements
+
+    def _claim(self, nodes: Iterable[Node], unit: Unit) -> None:
+        self.owners |= {name_of(node.outputs[0]): unit for node in nodes}
+
+    def _read(self, kernels: Kernels, value: Value) -> Bytes:
+        if value not in self._bytes:
+            x = self._floats[name_of(value)]
+            self._bytes[value] = kernels.quantize(x, self._recipe.grids[value], value in self._by_axis_in)
+        return self._bytes[value]
+
+    def _dense(self, patch: Patch, unit: Unit) -> Value:
+        (value,) = unit.inputs
+        if value not in self._dynamic:
+            x = self._floats[name_of(value)]
+            smooth = self._recipe.smoothings[value].apply(patch, x, value in self._read_only_here)
+            self._dynamic[value] = quantize_now(patch, smooth)
+        self.owners[unit.name] = unit
+        return integer_product(patch, self._dynamic[value], self._recipe.rounded(unit))
+
+    def _is_by_axis(
+        self,
+        start: Value,
+        nodes_at: Callable[[Value], Iterable[Node | None]],
+        values_at: Callable[[Node], Iterable[Value]],
+    ) -> bool:
+        """Whether the tensor may be converted with a scale for each channel.
+
+        That is free with channels first, and hundreds of times slower with channels last. onnxruntime puts
+        them last wherever it can then cancel a Transpose, such as those around its 8-bit Convs.
+        """
+        nodes = [node for node in nodes_at(start) if node not in self._on_bytes]
+        seen = set(nodes)
+        while nodes:
+            node = nodes.pop()
+            if node is None or (is_op(node, *_HOLDS_LAYOUT) and node not in self._on_bytes):
+                continue
+            if node in self._on_bytes or is_op(node, "Transpose"):
+                return False
+            further = {n for v in values_at(node) if not is_constant(v) for n in nodes_at(v)} - seen
+            seen |= further
+            nodes += further
+        return not is_one_pixel(start) and len(self._recipe.grids[start].scale) > 1
+
+
+def _compute(patch: Patch, unit: Unit, inputs: Sequence[Bytes], recipe: Recipe) -> Bytes:
+    kernels, grid, x, node = Kernels(patch), recipe.grids[unit.output], inputs[0], unit.nodes[0]
+    flat = np.ones_like(grid.scale)
+    match unit.kind:
+        case Kind.CONV:
+            return kernels.conv(x, require(unit.layer), recipe.rounded(unit), grid)
+        case Kind.GATED:
+            gate = kernels.gate(unit.activation, x)
+            return kernels.apply("Mul", kernels.with_profile(x, grid.profile), gate, grid=grid)
+        case Kind.SIGMOID:
+            return kernels.apply("Sigmoid", kernels.with_profile(x, flat), grid=grid)
+        case Kind.MUL:
+            gate = kernels.with_profile(inputs[1], flat)
+            return kernels.apply("Mul", kernels.with_profile(x, grid.profile), gate, grid=grid)
+        case Kind.ADD:
+            return kernels.apply("Add", *(kernels.with_profile(y, grid.profile) for y in inputs), grid=grid)
+        case Kind.SCALABLE:
+            x = kernels.with_profile(x, grid.profile)
+            return kernels.apply(node.op_type, x, grid=grid, **attributes(node))
+        case Kind.MOVE:
+            return Bytes(patch.like(patch.root, x.value), grid)
+    parts = [
+        y if y.grid.zero == grid.zero else kernels.affine(y, y.grid.recast(y.grid.profile, grid.zero))
+        for y in inputs
+    ]
+    return Bytes(patch.op("Concat", *(part.value for part in parts), axis=1), grid)

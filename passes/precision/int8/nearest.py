@@ -1,0 +1,94 @@
+"""Nearest resizing only picks elements, so it can come after quantizing or before dequantizing, exactly."""
+
+from fuser import (
+    DataType,
+    Node,
+    Op,
+    Patch,
+    Value,
+    argument,
+    attribute_key,
+    constant,
+    is_op,
+    operand,
+    operands,
+    producer,
+    require,
+    rule,
+    size_of,
+)
+
+from ...upsampling import Upsampling, spatial_scales, upsample
+
+_BYTES = (DataType.UINT8, DataType.INT8)
+_RESIZES = "Resize|Upsample"
+
+
+def picks_pixels(node: Node) -> bool:
+    """Whether each output is one of the inputs. A crop may add its extrapolation value."""
+    return (
+        is_op(node, "Resize", "Upsample")
+        and argument(node, "mode") == "nearest"
+        and argument(node, "coordinate_transformation_mode") != "tf_crop_and_resize"
+    )
+
+
+@rule(Op(_RESIZES, "x"), where=picks_pixels)
+def quantize_before_resize(patch: Patch, x: Value) -> dict[Value, Value]:
+    """quantize(resize(x)) = resize(quantize(x))"""
+    resize = patch.root
+    users = resize.outputs[0].consumers()
+    require(
+        bool(users) and all(is_op(user, "QuantizeLinear") and user.graph is resize.graph for user in users)
+    )
+    require(not resize.outputs[0].is_graph_output() and all(_is_same_grid(users[0], user) for user in users))
+    _require_movable(users[0], users[0].outputs[0], resize)
+    source = producer(x, "DequantizeLinear")
+    cancels = (
+        source and operand(source).dtype == users[0].outputs[0].dtype and _is_same_grid(source, users[0])
+    )
+    resized = patch.like(resize, operand(source) if source and cancels else patch.like(users[0], x))
+    return {user.outputs[0]: resized for user in users}
+
+
+@rule(Op(_RESIZES, Op("DequantizeLinear", "stored", name="dequantize", shared=True)), where=picks_pixels)
+def dequantize_after_resize(patch: Patch, stored: Value, dequantize: Node) -> Value:
+    """resize(dequantize(q)) = dequantize(resize(q))"""
+    _require_movable(dequantize, stored, patch.root)
+    return patch.like(dequantize, patch.like(patch.root, stored))
+
+
+@rule(Op(_RESIZES, "x"), where=lambda node: operand(node).dtype in _BYTES)
+def resize_plane_by_plane(patch: Patch, x: Value) -> Value:
+    """Double an image as a batch of single planes.
+
+    onnxruntime has a fast kernel only for doubling with channels first. Beside 8-bit Convs it would move
+    the channels last, where the Resize takes thirty times as long. It cannot do so through these Reshapes.
+    """
+    factor, other = require(Upsampling.of(patch.root.outputs[0])).factors
+    count = require(size_of(x, 1))
+    require(patch.context.target.is_cpu and count > 1 and factor == other and factor in (2, 4, 8, 16))
+    require(x.producer() is not None)
+    planes = patch.op("Reshape", x, [-1, 1, 0, 0])
+    for _ in range(factor.bit_length() - 1):
+        planes = upsample(patch, planes, (2, 2))
+    return patch.op("Reshape", planes, [-1, count, 0, 0])
+
+
+def _require_movable(conversion: Node, stored: Value, resize: Node) -> None:
+    require(stored.dtype in _BYTES and not argument(conversion, "block_size"))
+    grid = [require(constant(value), "its scale is not constant") for value in operands(conversion)[1:]]
+    if grid[0].size > 1:
+        is_per_channel = argument(conversion, "axis") in (1, -3) and spatial_scales(resize) is not None
+        require(is_per_channel, "its scale varies along an axis that may be resized")
+
+
+def _is_same_grid(a: Node, b: Node) -> bool:
+    def grid(node: Node) -> list[object]:
+        arrays = [constant(value) for value in operands(node)[1:]]
+        return [object() if each is None else (each.dtype, each.tobytes()) for each in arrays]
+
+    return a is b or (grid(a) == grid(b) and attribute_key(a) == attribute_key(b))
+
+
+RULES = [quantize_before_resize, dequantize_after_resize, resize_plane_by_plane]

@@ -1,0 +1,100 @@
+"""python -m benchmarks.memory: fuser's peak memory on a model whose external weights all get rewritten."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from models.feeds import save_feeds
+
+from .table import cell, markdown_table
+from .timing import describe_machine
+
+GIB = 2**30
+UNCHECKED = ("--no-verify", "--no-tune")
+SETTINGS: dict[str, Sequence[str]] = {
+    "unverified": UNCHECKED,
+    "verified": ("--no-tune",),
+    "verified-timed": (),
+    "fp16": ("--precision", "fp16", "--no-tune"),
+    "bf16": ("--precision", "bf16", "--target", "cuda", "--no-tune"),
+    "int8": ("--precision", "int8", "--no-tune"),
+}
+_ROWS_AT_ONCE = 256
+
+
+class Usage(NamedTuple):
+    peak_bytes: int
+    seconds: float
+
+
+def write_model(folder: Path, weight_bytes: int, width: int) -> Path:
+    """Dense layers, each with a scale to fold into its weights, and a folder of `samples` beside them."""
+    rng, size = np.random.default_rng(0), 4 * width**2
+    rows = rng.standard_normal((_ROWS_AT_ONCE, width), np.float32) * np.float32((2 / width) ** 0.5)
+    nodes, tensors, layers = [], [], weight_bytes // size
+    with (folder / "weights.bin").open("wb") as file:
+        for i in range(layers):
+            weights = TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
+            weights.data_location = TensorProto.EXTERNAL
+            for key, content in (("location", "weights.bin"), ("offset", file.tell()), ("length", size)):
+                weights.external_data.add(key=key, value=str(content))
+            for shift in rng.permutation(width)[: width // _ROWS_AT_ONCE]:
+                file.write(np.roll(rows, shift, axis=1).data)
+            scale = rng.uniform(0.9, 1.1, width).astype(np.float32)
+            tensors += [weights, numpy_helper.from_array(scale, f"s{i}")]
+            nodes += [
+                helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"p{i}"]),
+                helper.make_node("Mul", [f"p{i}", f"s{i}"], [f"q{i}"]),
+                helper.make_node("Relu", [f"q{i}"], [f"x{i + 1}"]),
+            ]
+    first, last = (
+        helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, ["N", width]) for i in (0, layers)
+    )
+    graph = helper.make_graph(nodes, "dense", [first], [last], tensors)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, folder / "model.onnx")
+    save_feeds([{"x0": rng.standard_normal((2, width), np.float32)} for _ in range(4)], folder / "samples")
+    return folder / "model.onnx"
+
+
+def measure(source: Path, destination: Path, flags: Sequence[str | Path]) -> Usage:
+    """The resident set counts pages of mapped files too."""
+    command = [sys.executable, "-m", "fuser", "optimize", source, destination, *flags]
+    start = time.perf_counter()
+    with subprocess.Popen([*command, "--samples", source.with_name("samples")], stdout=sys.stderr) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
+    return Usage(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.memory")
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--gib", type=float, default=2.5, help="the size of the weights")
+    parser.add_argument("--width", type=int, default=4096, help="of a layer; a multiple of 256")
+    arguments = parser.parse_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        source = write_model(Path(folder), int(arguments.gib * GIB), arguments.width)
+        weight_bytes = source.with_name("weights.bin").stat().st_size
+        for name in arguments.settings:
+            with tempfile.TemporaryDirectory() as results:
+                peak, seconds = measure(source, Path(results, "out.onnx"), SETTINGS[name])
+            figures = {"peak GiB": peak / GIB, "over the weights": peak / weight_bytes, "seconds": seconds}
+            rows.append({"setting": name} | {header: cell(figure) for header, figure in figures.items()})
+    print(describe_machine(), markdown_table(rows), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

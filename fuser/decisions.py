@@ -52,6 +52,10 @@ class Decisions:
         self.made[choice.key] = made
         return str(made.chosen)
 
+    def replayed(self) -> "Decisions":
+        """For another build, which answers as this one did and asks no judge."""
+        return Decisions({**self._plan, **self.made})
+
     def recall(self, key: str, search: Callable[[], T]) -> T:
         """The plan's answer to a costly search, or else the search's. It must be plain JSON data."""
         self.made[key] = self._plan.get(key) or Decision(search(), None)

@@ -1,14 +1,14 @@
 """One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 
 import onnx_ir as ir
 
 from fuser import lossy, timing
+from fuser.accuracy import Blocklist
 from fuser.context import Context, Progress
 from fuser.decisions import Decisions, overruled
 from fuser.errors import CheckError, PassFailure, RunError
@@ -47,6 +47,8 @@ class Job:
         self, original: ir.Model, passes: Sequence[Pass], options: Options, progress: Progress
     ) -> None:
         self.original, self.options, self.progress = original, options, progress
+        self.blocklist = Blocklist(options, original)
+        self._fp32 = replace(options, precision="fp32")
         self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
         self.samples = Samples(original, options, self.runtime)
         self.report = Report(options=options.recorded(), cpu=cpu_name(), onnxruntime=runtime_version())
@@ -58,15 +60,15 @@ class Job:
         self.start = prepare(clone(original), options, self.samples, opset, self.report.notes)
 
     def run(self) -> tuple[ir.Model, Report]:
-        exact = list(takewhile(lambda each: not each.lossy, self.passes))
-        build = self._build(exact, Decisions(self.plan.decisions if self.plan else None))
+        exact = [each for each in self.passes if not each.lossy]
+        build = self.build(exact, Decisions(self.plan.decisions if self.plan else None))
         timed = self._timed(build, tune=self.plan is None)
         while (build := self._verified(timed)) is not timed:
             timed = self._timed(build, tune=False)
         if self._why_untimed:
             self.report.notes.append(f"Not timed: {self._why_untimed}")
-        if rest := self.passes[len(exact) :]:
-            build = lossy.lower(self, build, rest)
+        if exact != self.passes:
+            build = lossy.lower(self, build)
         if self.runtime.stand_in:
             if self.options.strict:
                 raise CheckError(self.runtime.stand_in)
@@ -77,13 +79,14 @@ class Job:
         report.notes += context.notes + self.runtime.warnings(build.model)
         return build.model, report
 
-    def _build(self, passes: Sequence[Pass], decisions: Decisions) -> Build:
-        build = Build(clone(self.start), passes, self._context(decisions))
+    def build(self, passes: Sequence[Pass], decisions: Decisions, options: Options | None = None) -> Build:
+        """Run exact passes, by default as for fp32."""
+        build = Build(clone(self.start), passes, self._context(decisions, options))
         try:
             run_passes(build.model, passes, build.context)
         except PassFailure as failure:
             self._leave_out(failure.name, f"failed: {failure.cause}")
-            return self._build([each for each in passes if each.name != failure.name], decisions)
+            return self.build([each for each in passes if each.name != failure.name], decisions, options)
         return build
 
     def _leave_out(self, name: str, fault: str) -> None:
@@ -91,12 +94,12 @@ class Job:
             raise CheckError(f"the pass {name} {fault}")
         self.report.left_out[name] = f"it {fault}"
 
-    def _context(self, decisions: Decisions) -> Context:
-        return Context(self.options, self.runtime, self.samples, self.progress, decisions)
+    def _context(self, decisions: Decisions, options: Options | None = None) -> Context:
+        return Context(options or self._fp32, self.runtime, self.samples, self.progress, decisions)
 
     def _without(self, build: Build, unwanted: Sequence[Pass]) -> Build:
         passes = [each for each in build.passes if each not in unwanted]
-        return self._build(passes, Decisions(build.context.decisions.made))
+        return self.build(passes, build.context.decisions.replayed())
 
     @cached_property
     def baseline(self) -> Session:
@@ -128,13 +131,13 @@ class Job:
 
     def _tuned(self, default: Build) -> Build:
         def build(decisions: Mapping[str, Decision]) -> Build:
-            return self._build(default.passes, Decisions(decisions))
+            return self.build(default.passes, Decisions(decisions))
 
         def speedup(before: Build, after: Build) -> float:
             return self.time(self.runtime.load(before.model), after).speedup
 
         tuner = Tuner(default.passes, self._context(Decisions()), timing.allowance(_SECONDS_FOR_REGIONS))
-        tuned = self._build(default.passes, tuner.decisions)
+        tuned = self.build(default.passes, tuner.decisions)
         made = tuner.decisions.made
         tuned = confirmed(made, tuned, build, speedup, timing.allowance(_SECONDS_FOR_CONFIRMING))
         has_wins = any(each.chosen != each.default for each in tuned.context.decisions.made.values())

@@ -1,12 +1,12 @@
-"""The lossy part of a job, which starts from the verified exact result."""
+"""The lossy part of a job. The verified fp32 result is its rival, and what it falls back on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from fuser.accuracy import Blocklist, Budget
+from fuser.accuracy import Budget
 from fuser.errors import CheckError, RunError
-from fuser.names import clone
 from fuser.pipeline import Pass, run_passes
 from fuser.report import Latency, Verification
 
@@ -14,25 +14,26 @@ if TYPE_CHECKING:
     from fuser.job import Build, Job
 
 
-def lower(job: "Job", exact: "Build", passes: Sequence[Pass]) -> "Build":
-    """Run `passes`, the first lossy one and all after it, then check and time the result."""
-    context, precision = exact.context, _precision(job.options.precision, passes[0])
-    context.budget = Budget(job.original, job.options, job.runtime, job.samples, precision)
-    context.blocklist = Blocklist(job.options, job.original, exact.model)
-    lowered = _continued(exact, passes)
-    if not any(context.records[each.name].rewrites for each in passes):
-        return exact
-    exact_verification = job.report.verification
+def lower(job: "Job", fp32: "Build") -> "Build":
+    """Build again with the lossy passes, then check and time the result."""
+    passes = [each for each in job.passes if each.lossy or each in fp32.passes]
+    lossy = [each for each in passes if each.lossy]
+    precision = _precision(job.options.precision, lossy[0])
+    lowered = _built(job, passes, fp32, precision)
+    context, fp32_verification = lowered.context, job.report.verification
+    if not any(context.records[each.name].rewrites for each in lossy):
+        return _withdrawn(fp32, lowered, context.notes)
     objection = _inaccuracy(job, lowered)
     if not objection and precision == "int8":  # half is asked for to save space, or for another device
-        objection = context.decisions.recall("int8-slowness", lambda: _slowness(job, exact, lowered, passes))
+        objection = context.decisions.recall("int8-slowness", lambda: _slowness(job, fp32, lowered))
     if objection:
-        context.notes.append(f"The model stays in fp32: {objection}.")
-        job.report.verification = exact_verification
-        lowered = _withdrawn(job, exact, passes, objection)
-    elif job.report.verification.verified and context.budget.caveat:
+        job.report.verification = fp32_verification
+        for record in (context.records[each.name] for each in lossy):
+            record.rewrites, record.details["kept_in_fp32"] = 0, {"every node": objection}
+        return _withdrawn(fp32, lowered, [*fp32.context.notes, f"The model stays in fp32: {objection}."])
+    if job.report.verification.verified and context.budget.caveat:
         context.notes.append(context.budget.caveat)
-    if _can_time(job):
+    if job.report.latency:
         try:
             found = job.time(job.baseline, lowered, resolution=0.03)
             job.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
@@ -48,20 +49,14 @@ def _precision(asked: str, first: Pass) -> str:
     return asked if asked in offered else offered[0]
 
 
-def _continued(build: "Build", passes: Sequence[Pass]) -> "Build":
-    continued = replace(build, model=clone(build.model), passes=[*build.passes, *passes])
-    run_passes(continued.model, passes, continued.context)
-    return continued
-
-
-def _can_time(job: "Job") -> bool:
-    if not job.options.tune or job.runtime.stand_in:
-        return False
-    try:
-        job.baseline.run(job.samples.feeds[0])
-    except RunError:
-        return False
-    return True
+def _built(job: "Job", passes: Sequence[Pass], fp32: "Build", precision: str) -> "Build":
+    """From the start, since some exact rewrites suit only fp32. Choices are decided as they were there."""
+    exact = list(takewhile(lambda each: not each.lossy, passes))
+    build = job.build(exact, fp32.context.decisions.replayed(), job.options)
+    build.context.budget = Budget(job.original, job.options, job.runtime, job.samples, precision)
+    build.context.blocklist = job.blocklist
+    run_passes(build.model, passes[len(exact) :], build.context)
+    return replace(build, passes=passes)
 
 
 def _inaccuracy(job: "Job", build: "Build") -> str:
@@ -99,25 +94,17 @@ def _failure_at_other_sizes(job: "Job", build: "Build") -> str:
     return ""
 
 
-def _slowness(job: "Job", exact: "Build", lowered: "Build", passes: Sequence[Pass]) -> str:
-    if not _can_time(job) or not any(lowered.context.records[p.name].rewrites for p in passes if p.lossy):
+def _slowness(job: "Job", fp32: "Build", lowered: "Build") -> str:
+    if not job.report.latency:
         return ""
-    # The rival's passes get a context of their own, so that the report does not count them twice.
-    context = replace(exact.context, records={}, notes=[])
-    rival = _continued(replace(exact, context=context), [each for each in passes if not each.lossy])
-    found = job.time(job.runtime.load(rival.model), lowered)
+    found = job.time(job.runtime.load(fp32.model), lowered)
     return f"int8 ran at {found.speedup:.2f}x of its speed here" if found.slower else ""
 
 
-def _withdrawn(job: "Job", exact: "Build", passes: Sequence[Pass], objection: str) -> "Build":
-    """The best result without the lossy passes."""
-    for each in passes:
-        record = exact.context.records[each.name]
-        record.rewrites = 0
-        if "kept_in_fp32" in record.details:
-            record.details["kept_in_fp32"] = {"every node": objection}
-    exact.context.budget.load = job.runtime.load
-    rest = [each for each in passes if not each.lossy]
-    finished = _continued(exact, rest)
-    changed = any(exact.context.records[each.name].rewrites for each in rest)
-    return finished if changed and not _inaccuracy(job, finished) else exact
+def _withdrawn(fp32: "Build", lowered: "Build", notes: list[str]) -> "Build":
+    """The fp32 build, with the lossy passes' account of why."""
+    tried = {each.name: lowered.context.records[each.name] for each in lowered.passes if each.lossy}
+    fp32.context.records |= tried
+    fp32.context.notes = notes
+    fp32.context.decisions.made |= lowered.context.decisions.made | fp32.context.decisions.made
+    return fp32

@@ -9,6 +9,12 @@ from fuser.graph import defined_values, graphs, name_of
 _MARK = "__"
 
 
+def stem_of(name: str) -> str:
+    """What a rewrite adds is named after the output that it computes, with a mark and a number."""
+    head, _, tail = name.rpartition(_MARK)
+    return head if head and tail.isdigit() else name
+
+
 class Names:
     """Hands out names that the model has never used.
 
@@ -39,8 +45,7 @@ class Names:
             seen.add(value.name)
 
     def fresh(self, near: str) -> str:
-        head, _, tail = near.rpartition(_MARK)
-        stem = head if head and tail.isdigit() else near
+        stem = stem_of(near)
         while True:
             self._issued[stem] += 1
             name = f"{stem}{_MARK}{self._issued[stem]}"

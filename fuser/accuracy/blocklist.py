@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from fuser.errors import InputError
 from fuser.graph import name_of, walk
+from fuser.names import stem_of
 from fuser.options import Options
 
 
@@ -19,21 +20,25 @@ def label(node: ir.Node) -> str:
 class Blocklist:
     """Raises InputError for a name or glob that matches nothing, since a typo would block nothing."""
 
-    def __init__(self, options: Options, original: ir.Model, current: ir.Model) -> None:
-        nodes = [*walk(original.graph), *walk(current.graph)]
-        op_types = {schema.name for schema in onnx.defs.get_all_schemas()} | {node.op_type for node in nodes}
+    def __init__(self, options: Options, original: ir.Model) -> None:
+        is_empty = not (options.block_ops or options.allow_ops or options.block_nodes)
+        nodes = [] if is_empty else list(walk(original.graph))
+        schemas = [] if is_empty else onnx.defs.get_all_schemas()
+        op_types = {schema.name for schema in schemas} | {node.op_type for node in nodes}
         self._blocked_ops = _matching("operator", options.block_ops, op_types)
         self._allowed_ops = _matching("operator", options.allow_ops, op_types)
-        named = _matching("node", options.block_nodes, {name for node in nodes for name in _names(node)})
+        known = {name for node in nodes for name in _names(node)}
+        added = {name for name in options.block_nodes if name not in known and stem_of(name) in known}
+        named = _matching("node", options.block_nodes, known | added)
         # A rewrite may have replaced a named node. The new one computes the same output.
-        self._names = {name for node in nodes if not named.isdisjoint(_names(node)) for name in _names(node)}
+        aliases = (_names(node) for node in nodes if not named.isdisjoint(_names(node)))
+        self._names = added.union(*aliases)
 
     def blocks(self, node: ir.Node) -> str:
         """Why the user wants the node in fp32, or nothing."""
         if node.op_type in self._blocked_ops:
             return "blocked by --block-ops"
-        # The nodes that a rewrite adds are named after its output, with "__" and a number.
-        names = {spelling for name in _names(node) for spelling in (name, name.rpartition("__")[0])}
+        names = {spelling for name in _names(node) for spelling in (name, stem_of(name))}
         return "" if self._names.isdisjoint(names) else "blocked by --block-nodes"
 
     def allows(self, node: ir.Node) -> bool:

@@ -5,6 +5,8 @@ Each gives a `Share`, so that samples of different sizes pool into one figure.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +39,7 @@ class Measure:
     quadratic: bool = False
     """Whether the error grows with the square of a disturbance, not in proportion to it."""
     advisory: bool = False
-    """It steers the search, and the final check ignores it."""
+    """It steers the search, and the final check ignores it. With no `caution` it only ranks the nodes."""
 
 
 def largest_error(want: Array, got: Array) -> Share:
@@ -84,6 +86,21 @@ def changed_winners(want: Array, got: Array) -> Share:
     return mismatches(np.atleast_1d(want).argmax(-1), np.atleast_1d(got).argmax(-1))
 
 
+def changed_symbols(want: Array, got: Array, blank: int, magnified: float = 1.0) -> Share:
+    """Of sequences with blanks, as in CTC, where a symbol that comes a step early or late reads the same.
+
+    Errors that are `magnified` show on a few samples what real ones would show on many.
+    """
+
+    def text(scores: Array) -> list[int]:
+        return [int(symbol) for symbol, _ in groupby(scores.argmax(-1)) if symbol != blank]
+
+    if magnified != 1:
+        got = magnified * _logarithm(got) - (magnified - 1) * _logarithm(want)
+    matchers = [SequenceMatcher(None, text(a), text(b), False) for a, b in zip(want, got, strict=True)]
+    return Share(sum(1 - each.ratio() for each in matchers) / magnified, len(matchers))
+
+
 class Decisions:
     """Foresees how often the winning class changes, from fewer samples than counting would need.
 
@@ -93,9 +110,7 @@ class Decisions:
 
     def __init__(self, answers: list[Array], logarithmic: bool) -> None:
         self._logarithmic = logarithmic
-        self._blank = _blank_class(answers)
-        contests = [self._contest(each) for each in answers]
-        leads = [self._leads(each, *c[:2])[c[2]] for each, c in zip(answers, contests, strict=True)]
+        leads = [self._leads(each, *_contest(each)).ravel() for each in answers]
         ordered = np.sort(np.concatenate(leads))
         # The very closest calls are luck: draw a straight line from zero to the next one.
         first = max(min(_CLOSEST_CALLS, len(ordered)) - 1, 0)
@@ -103,43 +118,42 @@ class Decisions:
         self._quantiles = np.append(0, np.arange(first, len(ordered)) + 1) / (len(ordered) + 1)
 
     def __call__(self, want: Array, got: Array) -> Share:
-        winner, rival, matters = self._contest(want)
-        errors = np.abs(self._leads(got, winner, rival) - self._leads(want, winner, rival))[matters]
+        winner, rival = _contest(want)
+        errors = np.abs(self._leads(got, winner, rival) - self._leads(want, winner, rival))
         # Half of all errors favour the winner.
         expected = np.interp(errors, self._known_leads, self._quantiles, right=1).sum() / 2
         found = got.argmax(-1)
         upsets = _count((found != winner) & (found != rival))
-        return Share(expected + upsets / 2, _count(winner != self._blank))
-
-    def _contest(self, scores: Array) -> tuple[Array, Array, Array]:
-        """Each row's winner, its closest rival, and whether a swap of the two changes the answer."""
-        winner, others = scores.argmax(-1), scores.copy()
-        np.put_along_axis(others, winner[..., None], -np.inf, -1)
-        rival = others.argmax(-1)
-        if self._blank < 0:
-            return winner, rival, np.ones(winner.shape, bool)
-        # In a sequence with blanks, a symbol that starts or ends one step off reads the same.
-        padded = np.pad(winner, [(0, 0), (1, 1)], constant_values=self._blank)
-        before, after = padded[:, :-2], padded[:, 2:]
-        shifts = ((before == winner) & (after == rival)) | ((before == rival) & (after == winner))
-        return winner, rival, ~shifts
+        return Share(expected + upsets / 2, winner.size)
 
     def _leads(self, scores: Array, winner: Array, rival: Array) -> Array:
         pair = np.take_along_axis(scores, np.stack([winner, rival], -1), -1)
         if not self._logarithmic:
-            pair = np.log(np.maximum(pair, 1e-7))
+            pair = _logarithm(pair)
         leads: Array = pair[..., 0] - pair[..., 1]
         return leads
+
+
+def _contest(scores: Array) -> tuple[Array, Array]:
+    """Each row's winner and its closest rival."""
+    winner, others = scores.argmax(-1), scores.copy()
+    np.put_along_axis(others, winner[..., None], -np.inf, -1)
+    return winner, others.argmax(-1)
+
+
+def _logarithm(probabilities: Array) -> Array:
+    logarithms: Array = np.log(np.maximum(probabilities, 1e-7))
+    return logarithms
 
 
 def _count(mask: Array) -> int:
     return int(np.count_nonzero(mask))
 
 
-def _blank_class(answers: list[Array]) -> int:
-    """The class that separates the symbols of a sequence, as in CTC, or -1."""
+def blank_class(answers: list[Array]) -> int | None:
+    """The class that separates the symbols of a sequence, if the output has one."""
     if answers[0].ndim != 3:
-        return -1
+        return None
     votes = np.bincount(np.concatenate([each.argmax(-1).ravel() for each in answers]))
     is_blank = 1 / 3 < votes.max() / votes.sum() < 1 and votes.argmax() in (0, answers[0].shape[-1] - 1)
-    return int(votes.argmax()) if is_blank else -1
+    return int(votes.argmax()) if is_blank else None

@@ -76,7 +76,13 @@ def _suited_to(answers: list[Array], may_be_logits: bool) -> list[Measure]:
 
 def _for_probabilities(answers: list[Array]) -> list[Measure]:
     if answers[0].ndim <= 3:
-        return [Measure(Decisions(answers, logarithmic=False), caution=_COUNTING_CAUTION)]
+        decisions = Measure(Decisions(answers, logarithmic=False), caution=_COUNTING_CAUTION)
+        blank = measures.blank_class(answers)
+        if blank is None:
+            return [decisions]
+        text = partial(measures.changed_symbols, blank=blank)
+        foreseen = Measure(partial(text, magnified=2), caution=_COUNTING_CAUTION, advisory=True)
+        return [Measure(text), foreseen, replace(decisions, caution=0, advisory=True)]
     # In a map most places are background, and agreeing on those is no merit.
     background = np.sum([each.reshape(-1, each.shape[-1]).sum(0) for each in answers], 0).argmax()
     return _through(partial(np.delete, obj=background, axis=-1), answers, lambda rest: [_for_scores(rest)])

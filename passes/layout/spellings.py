@@ -1,15 +1,20 @@
 """Operators that stay blocked only when they are written in one particular way."""
 
-from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass
+from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass, size_of
 
 from ..blocked import channels_of, follows_conv
 from ..upsampling import Upsampling, upsample
+
+_LONGEST_SUM, _USUAL_SIDE = 4096, 128
+"""The blocked pool adds pixel after pixel, so on an even image its rounding errors add up."""
 
 
 @rule(Op("ReduceMean|ReduceMax", "x", name="reduce"))
 def reduction_as_global_pool(patch: Patch, x: Value, reduce: Node) -> Value:
     require(channels_of(x))
     require(sorted(axis % 4 for axis in argument(reduce, "axes", [])) == [2, 3] and follows_conv(x))
+    pixels = (size_of(x, 2) or _USUAL_SIDE) * (size_of(x, 3) or _USUAL_SIDE)
+    require(reduce.op_type == "ReduceMax" or pixels <= _LONGEST_SUM, "a sum this long would lose digits")
     pooled = patch.op("GlobalAveragePool" if reduce.op_type == "ReduceMean" else "GlobalMaxPool", x)
     return pooled if argument(reduce, "keepdims") else patch.op("Flatten", pooled)
 

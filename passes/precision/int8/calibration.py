@@ -28,6 +28,7 @@ class Extent:
         self.finite, self.elements = True, 0
         self._usual = np.zeros((2, count))
         self._largest: list[Array] = []
+        self._sum, self._samples = np.zeros((2, count)), 0
 
     def include(self, array: Array, axis: int) -> None:
         others = tuple(each for each in range(array.ndim) if each != axis % array.ndim)
@@ -38,11 +39,17 @@ class Extent:
             return
         self._largest = sorted([*self._largest, ends], key=np.max, reverse=True)
         if len(self._largest) > _SUSPECTS:
-            self._usual = np.maximum(self._usual, self._largest.pop())
+            ends = self._largest.pop()
+            self._usual = np.maximum(self._usual, ends)
+            self._sum, self._samples = self._sum + ends, self._samples + 1
 
-    def bounds(self) -> tuple[Array, Array]:
+    def bounds(self, reach: float = 0.0) -> tuple[Array, Array]:
+        """With `reach`, further by that much of the way from the average sample's ends to the furthest."""
         limit = _OUTLIER * self._largest[-1].max() if self._usual.any() else np.inf
-        below, above = np.max([self._usual, *(ends for ends in self._largest if ends.max() <= limit)], 0)
+        largest = [ends for ends in self._largest if ends.max() <= limit]
+        furthest = np.max([self._usual, *largest], 0)
+        average = (self._sum + sum(largest)) / (self._samples + len(largest))
+        below, above = furthest + reach * (furthest - average)
         return -below, above
 
 

@@ -7,6 +7,7 @@ the operators between the Convs allow.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +18,25 @@ from .units import Kind, Unit
 
 LEVELS = 255
 MIDDLE = 128
-_HEADROOM = 1.1
-"""Other inputs reach a little further than the samples did."""
 _EQUALITY = 0.8
 """At 1 every channel would fill the grid, and a channel that the samples hardly woke would overflow it."""
-_NARROWEST = 0.25
-"""Of the median channel."""
 _SMALLEST_STEP = 1e-12
 _MATTERS = {"HardSwish": -3.0, "Gelu": -4.0, "SiLU": -10.0}
 """Below these inputs the activations give zero, so the grid need not reach further."""
 _SIGMOID_REACH = 10.0
+
+
+class Spacing(NamedTuple):
+    """How much room grids leave for inputs that reach further than the samples did."""
+
+    headroom: float
+    reach: float
+    """See `Extent.bounds`."""
+    narrowest: float
+    """No channel counts as narrower than this much of the median one."""
+
+
+SPACINGS = (Spacing(1.1, 0, 0.6), Spacing(1.02, 0.5, 1), Spacing(1.02, 1, 0.6), Spacing(1.05, 0.2, 0.3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +72,9 @@ class Grid:
         return Grid.covering(-self.zero * self.scale, (LEVELS - self.zero) * self.scale, profile, zero)
 
 
-def choose_grids(units: Sequence[Unit], extents: Extents) -> dict[Value, Grid]:
+def choose_grids(units: Sequence[Unit], extents: Extents, spacing: Spacing) -> dict[Value, Grid]:
     """A grid for every tensor that the units read or write in bytes."""
-    chooser = _Chooser([unit for unit in units if unit.byte_values], extents)
+    chooser = _Chooser([unit for unit in units if unit.byte_values], extents, spacing)
     for unit in units:
         for value in unit.byte_values:
             chooser.choose(value)
@@ -72,11 +82,11 @@ def choose_grids(units: Sequence[Unit], extents: Extents) -> dict[Value, Grid]:
 
 
 class _Chooser:
-    def __init__(self, units: Sequence[Unit], extents: Extents) -> None:
+    def __init__(self, units: Sequence[Unit], extents: Extents, spacing: Spacing) -> None:
         from networkx.utils import UnionFind
 
         self.grids: dict[Value, Grid] = {}
-        self._extents = extents
+        self._extents, self._spacing = extents, spacing
         self._writers = {unit.output: unit for unit in units}
         self._readers = {node: unit for unit in units for node in unit.nodes}
         self._families = UnionFind(value for unit in units for value in unit.byte_values)
@@ -100,7 +110,7 @@ class _Chooser:
             self._profiles.setdefault(family, grid.profile)
         else:
             if family not in self._profiles:
-                self._profiles[family] = _profile([self._bounds(each) for each in self._voters(family)])
+                self._profiles[family] = self._profile(family)
             low, high = self._bounds(value)
             zero = MIDDLE if low.any() and self._is_concatenated(value) else None
             grid = Grid.covering(low, high, self._profiles[family], zero)
@@ -112,14 +122,15 @@ class _Chooser:
                 )
         self.grids[value] = grid
 
-    def _voters(self, family: Value) -> list[Value]:
-        """An average has one value for each sample, too few to say how wide its channels are."""
+    def _profile(self, family: Value) -> Array:
+        """An average has no say: with one value for each sample, it cannot tell how wide a channel is."""
         members = self._members[family]
         averages = {v for v in members if v in self._writers and self._writers[v].kind is Kind.SCALABLE}
-        return list(members - averages)
+        widths = [_widths(*self._bounds(each)) for each in members - averages]
+        return evened(np.max(widths, 0), self._spacing.narrowest)
 
     def _bounds(self, value: Value) -> tuple[Array, Array]:
-        low, high = (_HEADROOM * each for each in self._extents[value, 1].bounds())
+        low, high = self._spacing.headroom * np.array(self._extents[value, 1].bounds(self._spacing.reach))
         readers = {self._readers.get(node) for node in value.consumers()}
         if len(readers) == 1 and (reader := readers.pop()) and not value.is_graph_output():
             if reader.kind is Kind.GATED:
@@ -142,17 +153,11 @@ def _joined(parts: Sequence[Grid]) -> Grid:
     return Grid(np.concatenate(scales), zero)
 
 
-def _profile(bounds: Sequence[tuple[Array, Array]]) -> Array:
-    return evened(np.max([_widths(low, high) for low, high in bounds], 0))
-
-
-def evened(widths: Array) -> Array:
+def evened(widths: Array, narrowest: float = 0.25) -> Array:
     """Scales for channels of these widths, the largest being 1."""
     if not widths.any():
         return np.ones_like(widths)
-    scales: Array = np.maximum(
-        widths / widths.max(), _NARROWEST * np.median(widths[widths > 0]) / widths.max()
-    )
+    scales: Array = np.maximum(widths, narrowest * np.median(widths[widths > 0])) / widths.max()
     return scales**_EQUALITY
 
 

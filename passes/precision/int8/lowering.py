@@ -21,6 +21,7 @@ from fuser import (
 )
 from fuser.rewriting.driver import Rewriter
 
+from . import nearest
 from .dense import integer_product, quantize_now
 from .kernels import Bytes, Kernels
 from .recipe import Recipe
@@ -29,11 +30,21 @@ from .units import Kind, Unit, is_one_pixel
 _HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 
-class Lowering:
-    """Edits `model`, which is the one that the units were found in or a copy of it."""
+def lower(model: Model, units: Sequence[Unit], recipe: Recipe, context: Context) -> dict[str, Unit]:
+    """Edit the model that the units were found in, or a copy of it.
 
+    Returns the unit that each new node computes for, by name. Conversions have none.
+    """
+    lowering = _Lowering(model, units, recipe)
+    Rewriter([rule(None, where=lowering.is_next)(lowering.quantize)])(model, context)
+    if "int8-resize" not in context.options.skip:
+        Rewriter(nearest.RULES)(model, context)
+    return lowering.owners
+
+
+class _Lowering:
     def __init__(self, model: Model, units: Sequence[Unit], recipe: Recipe) -> None:
-        self._model, self._recipe = model, recipe
+        self._recipe = recipe
         self._pending = {unit.name: unit for unit in units}
         self._lowered = {node for unit in units for node in unit.nodes}
         self._on_bytes = {node for unit in units if unit.byte_values for node in unit.nodes}
@@ -42,7 +53,6 @@ class Lowering:
         self._bytes: dict[Value, Bytes] = {}
         self._dynamic: dict[Value, Sequence[Value]] = {}
         self.owners: dict[str, Unit] = {}
-        """The unit that each new node and tensor computes for, by name. Conversions have none."""
         # The graph is about to change, so these are found first.
         boundary = {value for unit in units for value in unit.byte_values}
         self._by_axis_in = {v for v in boundary if self._is_by_axis(v, lambda v: [v.producer()], operands)}
@@ -53,11 +63,9 @@ class Lowering:
             if not x.is_graph_output() and all(n in self._lowered - self._on_bytes for n in x.consumers())
         }
 
-    def run(self, context: Context) -> None:
-        def is_pending(node: Node) -> bool:
-            return bool(node.outputs) and node.outputs[0].name in self._pending
-
-        Rewriter([rule(None, where=is_pending)(self.quantize)])(self._model, context)
+    def is_next(self, node: Node) -> bool:
+        """Units go in the graph's order, so that each finds its inputs in bytes already."""
+        return bool(node.outputs) and node.outputs[0].name == next(iter(self._pending), None)
 
     def quantize(self, patch: Patch) -> dict[Value, Value]:
         old, kernels = patch.root.outputs[0], Kernels(patch)
@@ -139,6 +147,8 @@ def _compute(patch: Patch, unit: Unit, inputs: Sequence[Bytes], recipe: Recipe) 
             return kernels.apply("Add", *(kernels.with_profile(y, grid.profile) for y in inputs), grid=grid)
         case Kind.SCALABLE:
             x = kernels.with_profile(x, grid.profile)
+            if node.op_type == "ReduceMean":
+                return kernels.apply("GlobalAveragePool", x, grid=grid)
             return kernels.apply(node.op_type, x, grid=grid, **attributes(node))
         case Kind.MOVE:
             return Bytes(patch.like(patch.root, x.value), grid)

@@ -8,16 +8,22 @@ from fuser import Value, require
 from ...layers import Layer
 from .calibration import Extents, Moments
 from .dense import Smoothing
-from .grids import choose_grids
+from .grids import Spacing, choose_grids
 from .rounding import Rounded, round_layer
 from .units import Kind, Unit
 
 
 class Recipe:
     def __init__(
-        self, units: Sequence[Unit], extents: Extents, moments: Mapping[Unit, Moments], weight_limit: int
+        self,
+        units: Sequence[Unit],
+        extents: Extents,
+        moments: Mapping[Unit, Moments],
+        weight_limit: int,
+        spacing: Spacing,
     ) -> None:
-        self.grids, self.weight_limit = choose_grids(units, extents), weight_limit
+        self.extents, self.weight_limit, self.spacing = extents, weight_limit, spacing
+        self.grids = choose_grids(units, extents, spacing)
         self._moments = moments
         self._rounded: dict[Unit, Rounded] = {}
         readers: dict[Value, list[Layer]] = defaultdict(list)

@@ -170,7 +170,7 @@ def _readings(node: Node) -> Iterator[Unit]:
     elif is_op(node, "Sigmoid"):
         yield Unit(Kind.SIGMOID, (node,), inputs)
     elif is_op(node, "GlobalAveragePool", "LeakyRelu") or _is_plain_average(node):
-        yield Unit(Kind.SCALABLE, (node,), inputs)
+        yield Unit(Kind.SCALABLE, (node,), inputs[:1])
     elif is_op(node, "MaxPool") and len(node.outputs) == 1:
         yield Unit(Kind.MOVE, (node,), inputs)
     elif picks_pixels(node) and spatial_scales(node):
@@ -201,6 +201,8 @@ def is_one_pixel(value: Value) -> bool:
 
 def _is_plain_average(node: Node) -> bool:
     """onnxruntime's 8-bit kernel knows no dilations, and counts the overhang of `ceil_mode` otherwise."""
-    return (
-        is_op(node, "AveragePool") and "dilations" not in node.attributes and not argument(node, "ceil_mode")
-    )
+    if is_op(node, "ReduceMean"):
+        count = require(rank(operand(node)))
+        axes = sorted(axis % count for axis in argument(node, "axes", []))
+        return bool(argument(node, "keepdims")) and axes == list(range(2, count))
+    return is_op(node, "AveragePool") and not ("dilations" in node.attributes or argument(node, "ceil_mode"))

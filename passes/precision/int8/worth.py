@@ -1,16 +1,26 @@
 """What each unit gains in int8, what conversions cost, and the set of units that gains most in all."""
 
+import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fuser import Context, Model, Value, is_op, name_of
+import numpy as np
+
+from fuser import Context, Model, Value, is_op, name_of, timing
+from fuser.names import clone
 from fuser.runtime.profiling import trace
 
 from .calibration import Extents
+from .lowering import lower
+from .recipe import Recipe
 from .units import Kind, Unit
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput")
+_CONVERSION_COSTS = (0.05, 0.1, 0.2, 0.4)
+"""Guesses at the nanoseconds that converting an element takes. The clock picks among what they lead to."""
+_TIMING_SECONDS = 1.5
+_RETREAT_STEPS = 64
 _CALL = 2000
 """Nanoseconds that the kernels of a conversion take on a tensor of any size."""
 _UNFUSED = 1.7
@@ -71,40 +81,57 @@ class Worth:
         _, (_, chosen) = nx.minimum_cut(graph.reverse(copy=False), "fp32", "int8")
         return [unit for unit in units if unit in chosen]
 
-
-@dataclass(frozen=True)
-class Profile:
-    """Nanoseconds in onnxruntime's kernels."""
-
-    units: Mapping[Unit, float]
-    conversions: float
-
-    @staticmethod
-    def of(model: Model, owners: Mapping[str, Unit], context: Context) -> "Profile":
-        """`owners` has the unit that each name of a node or a tensor belongs to."""
-        found = trace(context.runtime, model, context.samples.feeds[0])
-        times = {each.node: each.milliseconds * 1e6 for each in found.nodes}
-        spent: Counter[Unit] = Counter()
-        conversions = 0.0
-        for node in found.graph.node:
-            time = times.get(node.name, 0.0)
-            if unit := _owner(node.name, node.output, node.op_type, owners):
-                spent[unit] += round(time)
-            elif node.op_type in _CONVERSIONS:
-                conversions += time
-        return Profile(spent, conversions)
+    def retreat(self, units: Sequence[Unit], noise: Mapping[Unit, float]) -> list[list[Unit]]:
+        """Ever smaller sets, each the fastest for its noise: the best ones as the price of noise rises."""
+        ratios = [abs(self.gains[unit]) / noise[unit] for unit in units if 0 < noise[unit] < math.inf]
+        ratios = [ratio for ratio in ratios if ratio] or [1.0]
+        steps = []
+        for price in np.unique([*np.geomspace(min(ratios) / 8, max(ratios) * 2, _RETREAT_STEPS), *ratios]):
+            fewer = self.best(units, {unit: price * noise[unit] for unit in units})
+            if 0 < len(fewer) < len(units):
+                steps.append(fewer)
+            units = fewer
+        return steps
 
 
-def owners_in_fp32(units: Sequence[Unit]) -> dict[str, Unit]:
+def fastest(
+    model: Model, units: Sequence[Unit], recipe: Recipe, context: Context
+) -> tuple[Worth, list[Unit]]:
+    """The units that make the model fastest on this machine, and the figures that picked them."""
+
+    def lowered(chosen: Sequence[Unit]) -> tuple[Model, Mapping[str, Unit]]:
+        copy = clone(model)
+        return copy, lower(copy, chosen, recipe, context)
+
+    context.progress("timing each layer in fp32 and in int8")
     nodes = [(node, unit) for unit in units for node in unit.nodes]
-    return {name: unit for node, unit in nodes for name in (node.name, name_of(node.outputs[0])) if name}
+    owners = {name: unit for node, unit in nodes for name in (node.name, name_of(node.outputs[0])) if name}
+    before, after = _kernel_times(model, owners, context), _kernel_times(*lowered(units), context)
+    gains = {unit: before[unit] - after[unit] for unit in units}
+    guesses = [Worth.timed(gains, recipe.extents, cost) for cost in _CONVERSION_COSTS]
+    offers = {tuple(worth.best(units)): worth for worth in guesses}
+    best: tuple[Unit, ...] = ()
+    leader = context.runtime.load(model)
+    for offer in filter(None, reversed(offers)):
+        context.progress(f"timing the model with {len(offer)} of {len(units)} in low precision")
+        rival = context.runtime.load(lowered(offer)[0])
+        if (
+            timing.compare(leader, rival, context.samples.feeds[0], _TIMING_SECONDS).speedup
+            > 1 + timing.NOISE
+        ):
+            best, leader = offer, rival
+    return offers.get(best, guesses[0]), list(best)
 
 
-def converted(units: Collection[Unit]) -> list[Value]:
-    """The tensors that go into or out of bytes when these units are in int8."""
-    inside = {node for unit in units if unit.byte_values for node in unit.nodes}
-    values = dict.fromkeys(value for unit in units for value in unit.byte_values)
-    return [v for v in values if v.is_graph_output() or not inside.issuperset([v.producer(), *v.consumers()])]
+def _kernel_times(model: Model, owners: Mapping[str, Unit], context: Context) -> Counter[Unit]:
+    """In nanoseconds, without conversions. `owners` has the unit for each name of a node or tensor."""
+    found = trace(context.runtime, model, context.samples.feeds[0])
+    times = {each.node: each.milliseconds * 1e6 for each in found.nodes}
+    spent: Counter[Unit] = Counter()
+    for node in found.graph.node:
+        if unit := _owner(node.name, node.output, node.op_type, owners):
+            spent[unit] += round(times.get(node.name, 0))
+    return spent
 
 
 def _owner(name: str, outputs: Sequence[str], op_type: str, owners: Mapping[str, Unit]) -> Unit | None:

@@ -19,6 +19,7 @@ _LONGEST_MIXED_AXIS = 2048
 _SHORTEST_EMBEDDING = 32
 _LOWEST_PEAK = 0.05
 _MAP_WEIGHT = 0.5  # every pixel on an outline is a close call, so a map may lose twice the tolerance
+_MAP_CAUTION = 1.15  # one threshold loses more than the average of many
 _VALUE_WEIGHT = 0.2  # a tolerance of 0.01 allows an error of 5% of the spread
 _COUNTING_CAUTION = 1.6  # a few hundred inputs at an expected 0.6% rarely show over 1%
 _PASSES_LOGITS_ON = ("Add", "Identity", "Reshape", "Flatten", "Squeeze", "Transpose", "Cast")
@@ -90,7 +91,9 @@ def _for_probabilities(answers: list[Array]) -> list[Measure]:
 
 def _for_scores(answers: list[Array]) -> Measure:
     peak = max(_LOWEST_PEAK, *(float(each.max()) for each in answers))
-    return Measure(partial(measures.missed_overlap_at_any_threshold, peak=peak), _MAP_WEIGHT)
+    return Measure(
+        partial(measures.missed_overlap_at_any_threshold, peak=peak), _MAP_WEIGHT, caution=_MAP_CAUTION
+    )
 
 
 def _through(

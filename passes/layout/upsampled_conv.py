@@ -26,6 +26,7 @@ def conv_at_small_size(patch: Patch, y: Value) -> Value:
     layer, found = require(Layer.of(patch.root)), require(Upsampling.of(y))
     require(layer.kernel == (3, 3) and layer.pads == [1] * 4 and {*layer.strides, *layer.dilations} == {1})
     require(layer.groups == 1 and found.factors[0] % 2 == found.factors[1] % 2 == 0)
+    require(patch.context.options.precision == "fp32")  # in int8 the plain Conv is faster
     channels = require(channels_of(layer.output))
     patch.take(found.node)
     patch.choose(default=None if layer.inputs >= max(_WIDE, channels) and channels % 8 == 0 else KEEP)

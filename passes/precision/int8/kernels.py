@@ -36,11 +36,13 @@ class Kernels:
             return Bytes(self._op("QuantizeLinear", x, *self._axis_operands(grid), axis=1), grid)
         return self._stored(self._op("Mul", x, _along_channels(1 / grid.profile, x)), grid)
 
-    def dequantize(self, x: Bytes, by_axis: bool) -> Value:
+    def dequantize(self, x: Bytes, by_axis: bool, for_gelu: bool) -> Value:
         """Never a plain DequantizeLinear: onnxruntime would quantize the next float Conv at full range."""
         if by_axis:
             return self._op("DequantizeLinear", x.value, *self._axis_operands(x.grid), axis=1)
         steps = self._read(x.value, 1.0, x.grid.zero)
+        if for_gelu:  # onnxruntime would take a Mul for a part of the Gelu, and then not fuse it
+            return self._op("Div", steps, _along_channels(1 / x.grid.scale, x.value))
         return self._op("Mul", steps, _along_channels(x.grid.scale, x.value))
 
     def apply(self, op_type: str, *inputs: Bytes, grid: Grid, **attributes: Any) -> Bytes:

@@ -1,6 +1,6 @@
 """Rewrites chosen units to compute on bytes. Where two of them meet, the tensor stays in bytes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -55,8 +55,8 @@ class _Lowering:
         self.owners: dict[str, Unit] = {}
         # The graph is about to change, so these are found first.
         boundary = {value for unit in units for value in unit.byte_values}
-        self._by_axis_in = {v for v in boundary if self._is_by_axis(v, lambda v: [v.producer()], operands)}
-        self._by_axis_out = {v for v in boundary if self._is_by_axis(v, Value.consumers, lambda n: n.outputs)}
+        self._by_axis_in = set(filter(self._comes_channels_first, boundary))
+        self._by_axis_out = set(filter(self._is_read_by_one_conv, boundary))
         self._read_only_here = {
             x
             for x in recipe.smoothings
@@ -79,7 +79,8 @@ class _Lowering:
             result = _compute(patch, unit, inputs, self._recipe)
             self._claim(patch.nodes[conversions:], unit)
             self._bytes[unit.output] = result
-            replacements = {old: kernels.dequantize(result, unit.output in self._by_axis_out)}
+            floats = kernels.dequantize(result, unit.output in self._by_axis_out, _feeds_erf(old))
+            replacements = {old: floats}
             for user in old.consumers():
                 if is_op(user, "Shape") and user.graph is old.graph:
                     replacements[user.outputs[0]] = patch.like(user, result.value)
@@ -90,43 +91,59 @@ class _Lowering:
         self.owners |= {name_of(node.outputs[0]): unit for node in nodes}
 
     def _read(self, kernels: Kernels, value: Value) -> Bytes:
-        if value not in self._bytes:
+        if value not in self._bytes or _is_gone(self._bytes[value].value):
             x = self._floats[name_of(value)]
             self._bytes[value] = kernels.quantize(x, self._recipe.grids[value], value in self._by_axis_in)
         return self._bytes[value]
 
     def _dense(self, patch: Patch, unit: Unit) -> Value:
         (value,) = unit.inputs
-        if value not in self._dynamic:
+        if value not in self._dynamic or _is_gone(self._dynamic[value][0]):
             x = self._floats[name_of(value)]
             smooth = self._recipe.smoothings[value].apply(patch, x, value in self._read_only_here)
             self._dynamic[value] = quantize_now(patch, smooth)
         self.owners[unit.name] = unit
         return integer_product(patch, self._dynamic[value], self._recipe.rounded(unit))
 
-    def _is_by_axis(
-        self,
-        start: Value,
-        nodes_at: Callable[[Value], Iterable[Node | None]],
-        values_at: Callable[[Node], Iterable[Value]],
-    ) -> bool:
-        """Whether the tensor may be converted with a scale for each channel.
+    def _comes_channels_first(self, start: Value) -> bool:
+        """Whether the tensor may be quantized with a scale for each channel.
 
         That is free with channels first, and hundreds of times slower with channels last. onnxruntime puts
         them last wherever it can then cancel a Transpose, such as those around its 8-bit Convs.
         """
-        nodes = [node for node in nodes_at(start) if node not in self._on_bytes]
+        nodes = [start.producer()]
         seen = set(nodes)
         while nodes:
             node = nodes.pop()
-            if node is None or (is_op(node, *_HOLDS_LAYOUT) and node not in self._on_bytes):
-                continue
             if node in self._on_bytes or is_op(node, "Transpose"):
                 return False
-            further = {n for v in values_at(node) if not is_constant(v) for n in nodes_at(v)} - seen
-            seen |= further
-            nodes += further
-        return not is_one_pixel(start) and len(self._recipe.grids[start].scale) > 1
+            if node is not None and not is_op(node, *_HOLDS_LAYOUT):
+                further = {value.producer() for value in operands(node) if not is_constant(value)} - seen
+                seen |= further
+                nodes += further
+        return self._has_many_scales(start)
+
+    def _is_read_by_one_conv(self, value: Value) -> bool:
+        """Whether the tensor may be dequantized with a scale for each channel.
+
+        onnxruntime repeats that for each reader, and may fuse other readers into kernels that take one scale.
+        """
+        readers = [node for node in value.consumers() if node not in self._on_bytes]
+        return (
+            len(readers) == 1 and is_op(readers[0], "Conv", "ConvTranspose") and self._has_many_scales(value)
+        )
+
+    def _has_many_scales(self, value: Value) -> bool:
+        return not is_one_pixel(value) and len(self._recipe.grids[value].scale) > 1
+
+
+def _is_gone(value: Value) -> bool:
+    """As it is after the patch that made it was refused."""
+    return value.graph is None
+
+
+def _feeds_erf(value: Value) -> bool:
+    return any(is_op(node, "Erf") for user in value.consumers() for node in user.successors())
 
 
 def _compute(patch: Patch, unit: Unit, inputs: Sequence[Bytes], recipe: Recipe) -> Bytes:

@@ -30,6 +30,7 @@ class Findings(TypedDict):
 
 
 def quantize(model: Model, context: Context) -> int:
+    context.target.check_precision("int8")
     if any(part in node.op_type for node in walk(model.graph) for part in _QUANTIZED):
         context.notes.append("The model is already quantized, so it was not quantized again.")
         return 0
@@ -105,7 +106,7 @@ class _Quantizer:
         context = self._context
         if blocked := next(filter(None, map(context.blocklist.blocks, unit.nodes)), ""):
             return blocked
-        if is_op(unit.nodes[0], "Resize", "Upsample") and "int8-resize" in context.options.skip:
+        if unit.is_resize and "int8-resize" in context.options.skip:
             return "int8-resize is skipped"
         if not context.samples.real:
             return "" if unit.kind is Kind.DENSE else "it needs --samples to calibrate on"

@@ -82,6 +82,10 @@ class Unit:
         return is_op(self.nodes[0], "Conv", "Gemm", "MatMul")
 
     @property
+    def is_resize(self) -> bool:
+        return is_op(self.nodes[0], "Resize", "Upsample")
+
+    @property
     def byte_values(self) -> tuple[Value, ...]:
         """The tensors that it reads and writes in 8 bits."""
         return () if self.kind is Kind.DENSE else (*self.inputs, self.output)

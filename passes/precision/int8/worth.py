@@ -1,7 +1,6 @@
 """What each unit gains in int8, what conversions cost, and the set of units that gains most in all."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,18 +8,18 @@ import numpy as np
 
 from fuser import Context, Model, Value, is_op, name_of, timing
 from fuser.names import clone
-from fuser.runtime.profiling import trace
 
 from .calibration import Extents
+from .kernel_times import kernel_times
 from .lowering import lower
 from .recipe import Recipe
 from .units import Kind, Unit
 
-_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput")
-_CONVERSION_COSTS = (0.05, 0.1, 0.2, 0.4)
-"""Guesses at the nanoseconds that converting an element takes. The clock picks among what they lead to."""
+_CONVERSION_COSTS = (0.1, 0.2, 0.8, 0.4)
+"""Guesses at the nanoseconds that converting an element takes. The last is the usual one."""
 _TIMING_SECONDS = 1.5
 _RETREAT_STEPS = 64
+_NEVER = 1e15
 _CALL = 2000
 """Nanoseconds that the kernels of a conversion take on a tensor of any size."""
 _UNFUSED = 1.7
@@ -57,7 +56,7 @@ class Worth:
         def link(tail: object, head: object, cost: float) -> None:
             """The cost of having the tail in int8 and the head in fp32."""
             before = graph.get_edge_data(tail, head, {"capacity": 0})["capacity"]
-            graph.add_edge(tail, head, capacity=before + round(min(cost, 1e15)))
+            graph.add_edge(tail, head, capacity=before + round(min(cost, _NEVER)))
 
         for unit in units:
             gain = self.gains[unit] - (penalties or {}).get(unit, 0)
@@ -73,9 +72,12 @@ class Worth:
             is_fused = all(isinstance(each, Unit) and each.kind is Kind.GATED for each in readers)
             link(writer, leaving, cost * (_UNFUSED if is_fused else 1))
             for reader in readers:
-                link(leaving, reader, 1e15)
+                link(leaving, reader, _NEVER)
                 if reader != "fp32":
-                    link(reader, entering, 1e15)
+                    link(reader, entering, _NEVER)
+            for resize in (each for each in (writer, *readers) if isinstance(each, Unit) and each.is_resize):
+                for neighbour in readers if resize is writer else [writer]:
+                    link(neighbour, resize, _NEVER)
         graph.remove_edges_from(list(graph.out_edges("fp32")))
         # The side of the sink is the smallest one, so the graph is reversed to settle ties for fp32.
         _, (_, chosen) = nx.minimum_cut(graph.reverse(copy=False), "fp32", "int8")
@@ -106,10 +108,10 @@ def fastest(
     context.progress("timing each layer in fp32 and in int8")
     nodes = [(node, unit) for unit in units for node in unit.nodes]
     owners = {name: unit for node, unit in nodes for name in (node.name, name_of(node.outputs[0])) if name}
-    before, after = _kernel_times(model, owners, context), _kernel_times(*lowered(units), context)
+    before, after = kernel_times(model, owners, context), kernel_times(*lowered(units), context)
     gains = {unit: before[unit] - after[unit] for unit in units}
     guesses = [Worth.timed(gains, recipe.extents, cost) for cost in _CONVERSION_COSTS]
-    offers = {tuple(worth.best(units)): worth for worth in guesses}
+    offers = dict.fromkeys([tuple(units), *(tuple(worth.best(units)) for worth in guesses)])
     best: tuple[Unit, ...] = ()
     leader = context.runtime.load(model)
     for offer in filter(None, reversed(offers)):
@@ -120,26 +122,4 @@ def fastest(
             > 1 + timing.NOISE
         ):
             best, leader = offer, rival
-    return offers.get(best, guesses[0]), list(best)
-
-
-def _kernel_times(model: Model, owners: Mapping[str, Unit], context: Context) -> Counter[Unit]:
-    """In nanoseconds, without conversions. `owners` has the unit for each name of a node or tensor."""
-    found = trace(context.runtime, model, context.samples.feeds[0])
-    times = {each.node: each.milliseconds * 1e6 for each in found.nodes}
-    spent: Counter[Unit] = Counter()
-    for node in found.graph.node:
-        if unit := _owner(node.name, node.output, node.op_type, owners):
-            spent[unit] += round(times.get(node.name, 0))
-    return spent
-
-
-def _owner(name: str, outputs: Sequence[str], op_type: str, owners: Mapping[str, Unit]) -> Unit | None:
-    """onnxruntime names a kernel after a node or a tensor that it replaces, with some suffix."""
-    stems = [name[:end] for end in range(len(name), 0, -1) if end == len(name) or name[end] in "_/"]
-    if op_type in _CONVERSIONS:
-        return None
-    unit = next((owners[each] for each in (*stems, *outputs) if each in owners), None)
-    if unit and op_type.endswith("Conv") and unit.kind is Kind.GATED and op_type != "QLinearConv":
-        return owners.get(name_of(unit.inputs[0]), unit)
-    return unit
+    return guesses[-1], list(best)

@@ -151,7 +151,10 @@ def _cut_loose(node: Node, index: int) -> Node:
         if twin and value and is_constant(value) and (tensor := value.const_value) is not None:
             twin.const_value = tensor if tensor.size <= _LARGEST_SETTING else None
     outputs = [stand_in(v, f"{index}>{slot}" if v.name else "") for slot, v in enumerate(node.outputs)]
-    return Node("", node.op_type, inputs, list(node.attributes.values()), outputs=outputs)
+    attributes = dict(node.attributes)
+    if node.op_type == "Pad" and argument(node, "mode") != "constant":
+        attributes.pop("value", None)  # it means nothing here, and the converter would leave it in place
+    return Node("", node.op_type, inputs, list(attributes.values()), outputs=outputs)
 
 
 def _converted(nodes: Sequence[Node], current: int, opset: int) -> Sequence[Value]:

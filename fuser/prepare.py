@@ -5,13 +5,15 @@ import onnx_ir as ir
 
 from fuser.errors import InputError, RunError
 from fuser.files import freeze_weights
-from fuser.graph import dims, name_of, required_inputs
+from fuser.graph import dims, name_of, required_inputs, walk
+from fuser.operators import find_schema
 from fuser.opsets import OLDEST, changed_nodes, convert_opset
 from fuser.options import Options
 from fuser.runtime import Runtime, runtime_version
 from fuser.samples import Samples
 from fuser.samples.fitting import spelled
 from fuser.shapes import infer_model
+from fuser.targets import TARGETS, Target
 
 
 def prepare(
@@ -45,11 +47,34 @@ def _settle_opset(model: ir.Model, options: Options, needed: int, notes: list[st
         _check_opset_option(options.opset, needed)
         convert_opset(model, options.opset)
     elif current is not None and current < needed:
-        notes.append(f"The opset rose from {current} to {needed} for this precision.")
-        convert_opset(model, needed)
+        _raise_opset(model, current, needed, TARGETS[options.target], notes)
     elif current is not None and current < OLDEST and changed_nodes(model, OLDEST):
         notes.append(f"The opset rose from {current} to {OLDEST}, the oldest that onnxruntime supports.")
         convert_opset(model, OLDEST)
+
+
+def _raise_opset(model: ir.Model, current: int, needed: int, target: Target, notes: list[str]) -> None:
+    """Stop short of an opset in which an operator has no kernel yet."""
+    used = {node.op_type for node in walk(model.graph) if not node.domain}
+
+    def lost(opset: int) -> list[str]:
+        return sorted(
+            op_type
+            for each in (target, TARGETS["cpu"])
+            for op_type in used
+            if each.supports(op_type, None, current) and not each.supports(op_type, None, opset)
+            if (schema := find_schema(op_type, opset)) and not schema.deprecated  # those get a successor
+        )
+
+    reached = next(opset for opset in range(needed, current - 1, -1) if not lost(opset))
+    if reached < needed:
+        notes.append(
+            f"Layers that need opset {needed} for this precision stay in fp32: "
+            f"onnxruntime lacks {lost(needed)[0]} there."
+        )
+    if reached > current:
+        notes.append(f"The opset rose from {current} to {reached} for this precision.")
+        convert_opset(model, reached)
 
 
 def _check_opset_option(opset: int, needed: int) -> None:

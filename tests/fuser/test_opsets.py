@@ -38,6 +38,7 @@ def converted(model, opset):
 @pytest.mark.parametrize(
     ("opset", "body"),
     [
+        (9, 'y = Pad<mode="edge", pads=[0, 0, 1, 1, 0, 0, 1, 1], value=1.0>(x)'),
         (7, 'y = Upsample<scales = [1.0, 1.0, 2.0, 2.0], mode = "linear">(x)'),
         (7, "y = Upsample<scales = [1.0, 1.0, 1.7, 2.5]>(x)"),
         (9, 'y = Upsample<mode = "linear">(x, grow)'),

@@ -102,3 +102,13 @@ def test_held_out_samples_are_not_calibrated_on():
     assert sorted([*budget.calibration, *budget.held_out]) == list(range(32))
     assert not budget.caveat
     assert "thin" in budget_for(several(1, 2, count=3))[0].caveat
+
+
+def test_text_is_judged_as_it_reads():
+    def spelled(steps):
+        return softmax(12 * np.eye(6)[None, steps])
+
+    answers = [spelled([0, 1, 0, 0, 2, 0, 3, 0, 0, 0])] * 4
+    assert judged(answers, lambda _: spelled([0, 0, 1, 0, 2, 2, 0, 3, 0, 0]))[1].error == 0
+    assert not judged(answers, lambda _: spelled([0, 1, 0, 0, 2, 0, 4, 0, 0, 0]))[0]
+    assert not judged(answers, lambda _: spelled([0, 1, 0, 1, 2, 0, 3, 0, 0, 0]))[0]

@@ -30,6 +30,11 @@ def model(nodes, size="N, 16, 6, 6", output="float[A, B, C, D] y"):
     return parse(f"(float[{size}] x) => ({output}) {{ c = Conv(x, w) {nodes} }}", **WEIGHTS)
 
 
+@pytest.mark.parametrize("size", ["N, 16, 80, 80", "N, 16, H, W"])
+def test_a_long_mean_stays_out_of_the_blocked_pool_which_loses_digits(size):
+    assert_untouched(model("y = ReduceMean<axes=[2, 3]>(c)", size), "blocked-spellings")
+
+
 def test_a_scale_and_shift_between_convs_becomes_one():
     result = forced(
         model("r = Tanh(c) m = Mul(r, scale) a = Add(m, scale) y = Conv(a, w)"), "depthwise-affine"

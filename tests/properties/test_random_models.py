@@ -1,0 +1,98 @@
+"""Exact passes keep the answers of random models, in any order and whatever the tuner decides."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
+
+import fuser
+from fuser.files import from_proto
+from fuser.pipeline import select
+from tests.properties.strategies import KINDS, describe, examples, sketches
+from tests.support import run_with_choices, session
+
+
+def assert_equivalent(sketch, result):
+    note(describe(result))
+    onnx.checker.check_model(result, full_check=True)
+    outputs, loaded = list(dict.fromkeys(sketch.outputs)), session(result)
+    assert [value.name for value in result.graph.output] == [tensor.name for tensor in outputs]
+    for index, feeds in enumerate(sketch.feeds()):
+        # Rounding errors are as large as the numbers on the way, not as those that are left at the end.
+        floats = [t.arrays[index] for t in sketch.tensors if t.dtype.kind == "f"]
+        rounding = 4e-3 if any(array.dtype == np.float16 for array in floats) else 1e-4
+        tolerance = rounding * max((float(np.abs(array).max(initial=0)) for array in floats), default=0)
+        for tensor, got in zip(outputs, loaded.run(None, feeds), strict=True):
+            if tensor.dtype.kind == "f":
+                np.testing.assert_allclose(got, tensor.arrays[index], rtol=0, atol=tolerance, strict=True)
+            else:
+                np.testing.assert_array_equal(got, tensor.arrays[index], strict=True)
+
+
+def check_passes(sketch, seed):
+    rng, model = random.Random(seed), sketch.model()
+    options = fuser.Options(target=rng.choice(["onnx", "cpu"]))
+    everything = select(None, options)
+
+    def check(passes):
+        note(f"{options.target}: {[each.name for each in passes]}")
+        result, records = run_with_choices(model, passes, options, lambda choice: rng.choice(choice.options))
+        active = [each for each in passes if records[each.name].rewrites]
+        if active:
+            assert_equivalent(sketch, result)
+        return active
+
+    active = check(everything)
+    for each in active:
+        check([each])
+    check(rng.sample(everything, len(everything)))
+    return active
+
+
+def check_second_run(sketch):
+    once = fuser.optimize(sketch.model(), verify=False, tune=False).model
+    assert_equivalent(sketch, once)
+    again = fuser.optimize(once, verify=False, tune=False)
+    is_same = again.model == once
+    assert is_same, [name for name, record in again.report.passes.items() if record.rewrites]
+
+
+def check_inference(sketch):
+    values = {value.name: value for node in from_proto(sketch.model()).graph for value in node.outputs}
+    for index, sizes in enumerate(sketch.sizes):
+        meanings = dict(sizes)
+        for tensor in sketch.tensors:
+            value, array = values[tensor.name], tensor.arrays[index]
+            assert value.dtype is None or value.dtype.numpy() == array.dtype
+            claims = []
+            if fuser.dims(value) is not None:
+                claims += zip(fuser.dims(value), array.shape, strict=True)
+            if fuser.contents(value) is not None:
+                claims += zip(fuser.contents(value).flat, array.flat, strict=True)
+            for claim, truth in claims:
+                meaning = meanings.setdefault(claim, truth) if isinstance(claim, str) else claim
+                assert claim is None or meaning == truth, (tensor.name, fuser.dims(value), array.shape)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@examples(60)
+@given(data=st.data())
+def test_passes_keep_the_answers_together_alone_and_shuffled(kind, data):
+    check_passes(data.draw(sketches(kind)), data.draw(st.integers(0, 1000)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@examples(30)
+@given(data=st.data())
+def test_a_second_run_changes_nothing(kind, data):
+    check_second_run(data.draw(sketches(kind)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@examples(60)
+@given(data=st.data())
+def test_inferred_shapes_are_those_of_real_runs(kind, data):
+    check_inference(data.draw(sketches(kind)))

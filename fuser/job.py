@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
@@ -19,7 +18,7 @@ from fuser.options import Options
 from fuser.pipeline import Pass, run_passes
 from fuser.prepare import prepare
 from fuser.report import Decision, Latency, Plan, Report, Size, Verification
-from fuser.runtime import Runtime, Session, cpu_name, runtime_version
+from fuser.runtime import Runtime, cpu_name, runtime_version
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 from fuser.tuning import Tuner, confirmed
@@ -101,14 +100,11 @@ class Job:
         passes = [each for each in build.passes if each not in unwanted]
         return self.build(passes, build.context.decisions.replayed())
 
-    @cached_property
-    def baseline(self) -> Session:
-        return self.runtime.load(self.original)
-
-    def time(self, baseline: Session, build: Build, resolution: float = 0.02) -> timing.Comparison:
+    def time(self, baseline: ir.Model, build: Build, resolution: float = 0.02) -> timing.Comparison:
+        """Both are loaded anew each time, so that no more than two models are ever in memory."""
         self.progress("timing the whole model")
-        candidate = self.runtime.load(build.model)
-        return timing.compare(baseline, candidate, self.samples.feeds[0], _TIMING_SECONDS, resolution)
+        before, after = self.runtime.load(baseline), self.runtime.load(build.model)
+        return timing.compare(before, after, self.samples.feeds[0], _TIMING_SECONDS, resolution)
 
     def _timed(self, build: Build, tune: bool) -> Build:
         """The fastest build that tuning finds, and never one that is slower than the original."""
@@ -116,14 +112,14 @@ class Job:
             return build
         self.report.latency, self._why_untimed = None, ""
         try:
-            self.baseline.run(self.samples.feeds[0])
+            self.runtime.load(self.original).run(self.samples.feeds[0])
             self.report.inputs = self.samples.describe()
             if tune and build.context.decisions.made:
                 build = self._tuned(build)
-            found = self.time(self.baseline, build)
+            found = self.time(self.original, build)
             if found.slower and self.plan is None:
                 build = self._without_costly_passes(build)
-                found = self.time(self.baseline, build)
+                found = self.time(self.original, build)
             self.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
         except RunError as error:
             self._why_untimed = str(error)
@@ -134,7 +130,7 @@ class Job:
             return self.build(default.passes, Decisions(decisions))
 
         def speedup(before: Build, after: Build) -> float:
-            return self.time(self.runtime.load(before.model), after).speedup
+            return self.time(before.model, after).speedup
 
         tuner = Tuner(default.passes, self._context(Decisions()), timing.allowance(_SECONDS_FOR_REGIONS))
         tuned = self.build(default.passes, tuner.decisions)
@@ -148,11 +144,11 @@ class Job:
     def _without_costly_passes(self, build: Build) -> Build:
         for suspect in reversed(build.active):
             trial = self._without(build, [suspect])
-            if self.time(self.runtime.load(build.model), trial).faster:
+            if self.time(build.model, trial).faster:
                 self.report.left_out[suspect.name], build = "it made the model slower", trial
-                if not self.time(self.baseline, build).slower:
+                if not self.time(self.original, build).slower:
                     return build
-        if not self.time(self.baseline, build).slower:  # the first verdict was a disturbance
+        if not self.time(self.original, build).slower:  # the first verdict was a disturbance
             return build
         self.report.left_out |= {each.name: "the result was slower" for each in build.passes}
         return self._without(build, build.passes)

@@ -35,7 +35,7 @@ def lower(job: "Job", fp32: "Build") -> "Build":
         context.notes.append(context.budget.caveat)
     if job.report.latency:
         try:
-            found = job.time(job.baseline, lowered, resolution=0.03)
+            found = job.time(job.original, lowered, resolution=0.03)
             job.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
         except RunError as error:  # as when --convert-io has changed what it must be fed
             job.report.latency = None
@@ -97,7 +97,7 @@ def _failure_at_other_sizes(job: "Job", build: "Build") -> str:
 def _slowness(job: "Job", fp32: "Build", lowered: "Build") -> str:
     if not job.report.latency:
         return ""
-    found = job.time(job.runtime.load(fp32.model), lowered)
+    found = job.time(fp32.model, lowered)
     return f"int8 ran at {found.speedup:.2f}x of its speed here" if found.slower else ""
 
 

@@ -151,6 +151,7 @@ class Budget:
         if self._function:
             return [("the metric", Measure(lambda want, got: Share(0)))]
         answers = [self._answer(index) for index in self._remembered]
+        self._reference = None  # it takes as much memory as the weights
         return [
             (name_of(output), measure)
             for output in self._original.graph.outputs

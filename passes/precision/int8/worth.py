@@ -113,13 +113,11 @@ def fastest(
     guesses = [Worth.timed(gains, recipe.extents, cost) for cost in _CONVERSION_COSTS]
     offers = dict.fromkeys([tuple(units), *(tuple(worth.best(units)) for worth in guesses)])
     best: tuple[Unit, ...] = ()
-    leader = context.runtime.load(model)
+    leader, load = model, context.runtime.load
     for offer in filter(None, reversed(offers)):
         context.progress(f"timing the model with {len(offer)} of {len(units)} in low precision")
-        rival = context.runtime.load(lowered(offer)[0])
-        if (
-            timing.compare(leader, rival, context.samples.feeds[0], _TIMING_SECONDS).speedup
-            > 1 + timing.NOISE
-        ):
+        rival = lowered(offer)[0]
+        found = timing.compare(load(leader), load(rival), context.samples.feeds[0], _TIMING_SECONDS)
+        if found.speedup > 1 + timing.NOISE:
             best, leader = offer, rival
     return guesses[-1], list(best)

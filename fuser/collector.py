@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_THRESHOLDS = 100_000, 4, 4
+_THRESHOLDS = 100_000, 20, 4
 
 
 @contextmanager

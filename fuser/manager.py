@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from fuser import files
 from fuser.analysis.profiling import operator_times
+from fuser.collector import rare_collections
 from fuser.context import Progress
 from fuser.errors import InputError, RunError
 from fuser.job import Job
@@ -34,6 +35,7 @@ class Result:
     def model(self) -> onnx.ModelProto:
         return files.to_proto(self._model)
 
+    @rare_collections()
     def save(self, path: PathLike) -> None:
         """Write the model. On any failure, a file that was there stays as it was."""
         files.save(self._model, Path(path))
@@ -48,6 +50,7 @@ class PassManager:
             if not isinstance(each, Pass | str):
                 raise InputError(f"a pass is a name or a fuser.Pass, as from surgeon_pass, not {each!r}")
 
+    @rare_collections()
     def run(
         self,
         model: Source,

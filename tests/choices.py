@@ -7,8 +7,8 @@ from fuser.pipeline import select
 from tests.support import assert_same_answers, ops, random_feeds, run_with_choices
 
 
-def forced(model, *passes, option=None, feeds=None, **settings):
-    """Take `option`, or else each choice's first way to rewrite, and require the same answers."""
+def rewritten_with(model, passes, option, settings):
+    """Take `option`, or else each choice's first way to rewrite."""
     options = Options(**settings)
 
     def choose(choice):
@@ -16,13 +16,20 @@ def forced(model, *passes, option=None, feeds=None, **settings):
 
     result, _ = run_with_choices(model, select(passes, options), options, choose)
     onnx.checker.check_model(result, full_check=True)
+    return result
+
+
+def forced(model, *passes, option=None, feeds=None, **settings):
+    """Also require the same answers."""
+    result = rewritten_with(model, passes, option, settings)
     for each in feeds or [random_feeds(model, 5), random_feeds(model, 8, seed=1)]:
         assert_same_answers(model, result, each)
     return result
 
 
-def assert_untouched(model, *passes, **settings):
-    result = forced(model, *passes, **settings)
+def assert_untouched(model, *passes, option=None, **settings):
+    result = rewritten_with(model, passes, option, settings)
+    assert {tensor.name for tensor in result.graph.initializer} <= {t.name for t in model.graph.initializer}
     assert ops(result) == ops(model)
     assert [node.input for node in result.graph.node] == [node.input for node in model.graph.node]
 

@@ -1,15 +1,20 @@
 """The command line. Heavy imports wait until a command runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 from typing import NoReturn
 
+from fuser.collector import rare_collections
 from fuser.errors import CheckError, InputError, RewriteError, RunError
 from fuser.text import printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
+@rare_collections()
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting at exit would take a tenth of a small model's run
     try:
         from fuser.cli.commands import app
 

@@ -14,6 +14,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from fuser.errors import RunError
 from fuser.runtime.providers import CPU, Runtime
 from fuser.runtime.session import Feeds, Session
 
@@ -48,7 +49,10 @@ def trace(runtime: Runtime, model: ir.Model, feeds: Feeds) -> Trace:
                     session.run(feeds)
         finally:
             written = Path(session.native.end_profiling())
-        events = json.loads(written.read_text("utf-8"), strict=False)
+        try:
+            events = json.loads(written.read_text("utf-8"), strict=False)
+        except ValueError as error:
+            raise RunError("this onnxruntime cannot profile a node with a quote in its name") from error
     return Trace(sorted(_node_times(events), key=lambda node: -node.milliseconds), graph)
 
 

@@ -121,7 +121,8 @@ def test_names_from_a_model_stay_text(command, arguments):
         model.graph.input[0].name = model.graph.node[0].input[0] = model.graph.node[0].name = HOSTILE
         onnx.save(model, name)
     _, out, err = command(*arguments.split())
-    assert r"\x1b[2J[bold red]x\nAnswers" in out + err and "\x1b" not in out + err
+    assert "\x1b" not in out + err
+    assert r"\x1b[2J[bold red]x\nAnswers" in out + err or "this onnxruntime cannot profile" in err
 
 
 @pytest.mark.parametrize(("environment", "styled"), [({}, True), ({"NO_COLOR": "1"}, False)])

@@ -24,9 +24,9 @@ def test_compared_ids_are_a_gather_too():
 
 
 def test_other_classes_and_other_axes_stay():
-    assert_untouched(model(COMPARED, classes=np.array([0, 1, 2, 3, 5, 5])), "embeddings", feeds=EVERY_ID)
+    assert_untouched(model(COMPARED, classes=np.array([0, 1, 2, 3, 5, 5])), "embeddings")
     across = model("h = OneHot<axis=1>(ids, depth, values) y = MatMul(h, table)")
-    assert_untouched(across, "embeddings", feeds=[{"ids": np.arange(6)[None]}])
+    assert_untouched(across, "embeddings")
 
 
 def test_work_after_a_gather_goes_into_the_table():
@@ -37,4 +37,4 @@ def test_work_after_a_gather_goes_into_the_table():
 
 def test_work_that_varies_with_position_stays():
     positions = model("g = Gather(table, ids) y = Add(g, b)", b=normal(3, 4))
-    assert_untouched(positions, "embeddings", feeds=[{"ids": np.array([[0, -1, 3]])}])
+    assert_untouched(positions, "embeddings")

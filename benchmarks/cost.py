@@ -48,18 +48,19 @@ def beside_peers(source: Path, destination: Path, repeats: int) -> dict[str, str
 
 
 def growth(scratch: Path, repeats: int) -> list[dict[str, str]]:
-    """Timed in this process after a first run, since a fixed cost for imports would flatter the ratio."""
-    timers = {}
-    for nodes in (100, *_SIZES):
-        onnx.save(long_chain(nodes), path := scratch / f"chain-{nodes}.onnx")
-        timers[f"{nodes:,}"] = partial(seconds, _run_unchecked, path, scratch / "result.onnx")
-    timers.pop("100")()
-    best = best_times(timers, repeats)
-    first = next(iter(best.values()))
-    return [
-        {"nodes": nodes, "seconds": cell(taken), "ratio": cell(taken and first and taken / first)}
-        for nodes, taken in best.items()
-    ]
+    """The API is timed in this process after a first run, so no cost of imports flatters its ratio."""
+    result, paths = scratch / "result.onnx", {nodes: scratch / f"{nodes}.onnx" for nodes in (100, *_SIZES)}
+    for nodes, path in paths.items():
+        onnx.save(long_chain(nodes), path)
+    _run_unchecked(paths[100], result)
+    rows = []
+    for way, run in {"command": partial(run_command, _COMMANDS["fuser"]), "API": _run_unchecked}.items():
+        timers = {f"{nodes:,} nodes": partial(seconds, run, paths[nodes], result) for nodes in _SIZES}
+        best = best_times(timers, repeats)
+        small, large = best.values()
+        cells = {header: cell(taken) for header, taken in best.items()}
+        rows.append({"fuser": way, **cells, "ratio": cell(small and large and large / small)})
+    return rows
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from . import (
     dense_as_conv,
     depthwise_affine,
     equal_sizes,
+    into_matmul,
     pad_channels,
     prelu,
     spellings,
@@ -29,5 +30,6 @@ PASSES = [
     pad_channels.PASS,
     winograd.PASS,
     dense_as_conv.PASS,
+    into_matmul.PASS,
     equal_sizes.PASS,
 ]

@@ -47,7 +47,7 @@ def bias_as_a_row(patch: Patch) -> Value:
     require(len(operand(layer.nodes[0], 1).uses()) == 1, "its weights are shared")
     patch.choose(default=KEEP)
     padded = patch.op("Pad", layer.x, [0] * (2 * count - 1) + [1], 1.0)
-    weights = np.column_stack([layer.weights, layer.bias])
+    weights = np.column_stack([layer.weights, require(layer.bias)])
     return replace(layer, weights=weights, bias=None).build(patch, padded)
 
 

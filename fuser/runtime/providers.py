@@ -68,6 +68,8 @@ class Runtime:
     def warnings(self, model: ir.Model) -> list[str]:
         """Sentences on what will keep the model from running well on the target."""
         found = [installation_problem()]
+        if self.target.name == "cpu" and any(node.op_type == "FusedConv" for node in walk(model.graph)):
+            found.append("Deploy it on onnxruntime 1.30 or newer: older releases get some FusedConvs wrong.")
         if counts := self.cpu_fallbacks(model):
             listed = ", ".join(f"{count} {op_type}" for op_type, count in counts.most_common())
             if self.stand_in:

@@ -1,6 +1,9 @@
 import os
 import pickle
 import re
+import resource
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -139,17 +142,45 @@ def test_nesting(tmp_path):
         assert "limit of 24" in refusal(nested(depth))
 
 
-@pytest.mark.parametrize(
-    ("depth", "calls", "last", "cause"),
-    [(3, 1, "F0", "calls itself"), (70, 1, "End", "limit of 64"), (30, 2, "End", "expand")],
-)
-def test_functions_past_the_limits(depth, calls, last, cause):
+def calling(depth, calls, last):
     model = parse("(float x) => (float y) { y = mine.F0(x) }")
     for level in range(depth):
         callee = f"F{level + 1}" if level < depth - 1 else last
         body = [helper.make_node(callee, [f"v{i}"], [f"v{i + 1}"], domain="mine") for i in range(calls)]
         model.functions.append(helper.make_function("mine", f"F{level}", ["v0"], [f"v{calls}"], body, []))
-    assert cause in refusal(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("depth", "calls", "last", "cause"),
+    [(3, 1, "F0", "calls itself"), (70, 1, "End", "limit of 64"), (30, 2, "End", "expand")],
+)
+def test_functions_past_the_limits(depth, calls, last, cause):
+    assert cause in refusal(calling(depth, calls, last))
+
+
+def declaring(*shape):
+    model = good()
+    model.graph.initializer[0].dims[:] = shape
+    return model
+
+
+@pytest.mark.parametrize(
+    "model",
+    [nested(200), calling(30, 2, "End"), declaring(2**35), declaring(10**6, 10**6)],
+    ids=["nesting", "calls", "128 GiB", "4 TB"],
+)
+def test_the_command_refuses_within_a_cap_on_memory_and_time(model, tmp_path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    command = [sys.executable, "-m", "fuser", "optimize", "m.onnx", "out.onnx"]
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # each of its threads reserves memory
+    done = subprocess.run(command, cwd=tmp_path, env=environment, preexec_fn=cap, capture_output=True)
+    assert done.returncode == 2 and done.stderr.startswith(b"fuser: m.onnx")
+    assert not (tmp_path / "out.onnx").exists()
 
 
 def with_weights_at(folder, location):

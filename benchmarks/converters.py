@@ -20,7 +20,8 @@ def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> N
     if max(each.version for each in model.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     prepared = destination.with_suffix(".prepared.onnx")
-    quant_pre_process(model, prepared, skip_symbolic_shape=True)
+    onnx.save(model, destination)
+    quant_pre_process(destination, prepared, skip_symbolic_shape=True)
     if all(array.dtype.kind == "i" for array in samples[0].values()):
         quantization.quantize_dynamic(
             prepared, destination, op_types_to_quantize=["MatMul"], per_channel=True

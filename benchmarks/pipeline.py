@@ -130,6 +130,9 @@ def main() -> None:
         | agreement(texts[ORIGINAL], texts[name])
         for name in engines
     ]
+    # The pipeline is touchy by itself, which this row shows.
+    shifted = [read(engines[ORIGINAL], np.roll(page, 1, axis=1)) for page in held_out]
+    rows.append({"Models": "original, pages moved by one pixel"} | agreement(texts[ORIGINAL], shifted))
     print(f"Whole pages on {describe_machine()}, {arguments.threads} threads.\n\n{markdown_table(rows)}")
 
 

@@ -19,15 +19,18 @@ from fuser import (
     require,
     rule,
 )
+from fuser.graph import is_private
+from fuser.names import clone
 from fuser.rewriting.driver import Rewriter
 
+from ...blocked import POOLS
 from . import nearest
 from .dense import integer_product, quantize_now
 from .kernels import Bytes, Kernels
 from .recipe import Recipe
 from .units import Kind, Unit, is_one_pixel
 
-_HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+_HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", *POOLS)
 
 
 def lower(model: Model, units: Sequence[Unit], recipe: Recipe, context: Context) -> dict[str, Unit]:
@@ -42,11 +45,17 @@ def lower(model: Model, units: Sequence[Unit], recipe: Recipe, context: Context)
     return lowering.owners
 
 
+def lowered_copy(
+    model: Model, units: Sequence[Unit], recipe: Recipe, context: Context
+) -> tuple[Model, dict[str, Unit]]:
+    copy = clone(model)
+    return copy, lower(copy, units, recipe, context)
+
+
 class _Lowering:
     def __init__(self, model: Model, units: Sequence[Unit], recipe: Recipe) -> None:
         self._recipe = recipe
         self._pending = {unit.name: unit for unit in units}
-        self._lowered = {node for unit in units for node in unit.nodes}
         self._on_bytes = {node for unit in units if unit.byte_values for node in unit.nodes}
         values = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
         self._floats = {name_of(value): value for value in values}
@@ -57,11 +66,8 @@ class _Lowering:
         boundary = {value for unit in units for value in unit.byte_values}
         self._by_axis_in = set(filter(self._comes_channels_first, boundary))
         self._by_axis_out = set(filter(self._is_read_by_one_conv, boundary))
-        self._read_only_here = {
-            x
-            for x in recipe.smoothings
-            if not x.is_graph_output() and all(n in self._lowered - self._on_bytes for n in x.consumers())
-        }
+        dense = {node for unit in units if unit.kind is Kind.DENSE for node in unit.nodes}
+        self._read_only_here = {x for x in recipe.smoothings if is_private(x, dense)}
 
     def is_next(self, node: Node) -> bool:
         """Units go in the graph's order, so that each finds its inputs in bytes already."""

@@ -5,11 +5,10 @@ from typing import TypedDict
 
 from fuser import LINEAR, Context, InputError, Model, Node, Pass, RunError, is_op, walk
 from fuser.accuracy import label, search
-from fuser.names import clone
 
 from .calibration import extent_keys, measure_extents, measure_moments
 from .grids import SPACINGS
-from .lowering import lower
+from .lowering import lower, lowered_copy
 from .recipe import Recipe
 from .rounding import FULL_LIMIT, SAFE_LIMIT
 from .units import Kind, Unit, find_units
@@ -129,9 +128,7 @@ class _Quantizer:
         return min(recipes, key=noise) if any(unit.byte_values for unit in units) else recipes[0]
 
     def _trial(self, names: Iterable[str], recipe: Recipe) -> Model:
-        model = clone(self._model)
-        lower(model, self._named(names), recipe, self._context)
-        return model
+        return lowered_copy(self._model, self._named(names), recipe, self._context)[0]
 
     def _named(self, names: Iterable[str]) -> list[Unit]:
         wanted = set(names)

@@ -27,6 +27,7 @@ from fuser import (
     sole_user,
 )
 from fuser.accuracy import label
+from fuser.graph import is_private
 
 from ...activations import Activation
 from ...affine import Affine
@@ -122,7 +123,7 @@ def _gated_ending_in(node: Node) -> Unit | None:
     if found is None or found.kind not in ("HardSwish", "SiLU", "Gelu"):
         return None
     inner = [each.outputs[0] for each in found.nodes if each is not node]
-    if any(value.is_graph_output() or not set(value.consumers()) <= set(found.nodes) for value in inner):
+    if not all(is_private(value, found.nodes) for value in inner):
         return None
     nodes = (*(each for each in found.nodes if each is not node), node)
     return next(_checked(iter([Unit(Kind.GATED, nodes, (found.x,), activation=found.kind)])), None)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuser import Context, Model, Value, is_op, name_of, timing
-from fuser.names import clone
 
 from .calibration import Extents
 from .kernel_times import kernel_times
-from .lowering import lower
+from .lowering import lowered_copy
 from .recipe import Recipe
 from .units import Kind, Unit
 
@@ -100,15 +99,11 @@ def fastest(
     model: Model, units: Sequence[Unit], recipe: Recipe, context: Context
 ) -> tuple[Worth, list[Unit]]:
     """The units that make the model fastest on this machine, and the figures that picked them."""
-
-    def lowered(chosen: Sequence[Unit]) -> tuple[Model, Mapping[str, Unit]]:
-        copy = clone(model)
-        return copy, lower(copy, chosen, recipe, context)
-
     context.progress("timing each layer in fp32 and in int8")
     nodes = [(node, unit) for unit in units for node in unit.nodes]
     owners = {name: unit for node, unit in nodes for name in (node.name, name_of(node.outputs[0])) if name}
-    before, after = kernel_times(model, owners, context), kernel_times(*lowered(units), context)
+    before = kernel_times(model, owners, context)
+    after = kernel_times(*lowered_copy(model, units, recipe, context), context)
     gains = {unit: before[unit] - after[unit] for unit in units}
     guesses = [Worth.timed(gains, recipe.extents, cost) for cost in _CONVERSION_COSTS]
     offers = dict.fromkeys([tuple(units), *(tuple(worth.best(units)) for worth in guesses)])
@@ -116,7 +111,7 @@ def fastest(
     leader, load = model, context.runtime.load
     for offer in filter(None, reversed(offers)):
         context.progress(f"timing the model with {len(offer)} of {len(units)} in low precision")
-        rival = lowered(offer)[0]
+        rival, _ = lowered_copy(model, offer, recipe, context)
         found = timing.compare(load(leader), load(rival), context.samples.feeds[0], _TIMING_SECONDS)
         if found.speedup > 1 + timing.NOISE:
             best, leader = offer, rival

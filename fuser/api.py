@@ -2,13 +2,21 @@
 
 from onnx_ir import DataType, Model, Node, Value
 
-from fuser.analysis.comparison import Comparison, compare
 from fuser.analysis.inspection import Inspection, inspect
 from fuser.analysis.profiling import Profile, profile
-from fuser.context import Context
-from fuser.decisions import KEEP
 from fuser.errors import CheckError, InputError, Refusal, RewriteError, RunError, require
-from fuser.graph import (
+from fuser.graph.names import Names
+from fuser.graph.operators import (
+    BROADCASTING,
+    LINEAR,
+    MICROSOFT,
+    argument,
+    attribute_key,
+    attributes,
+    is_pure,
+    is_random,
+)
+from fuser.graph.queries import (
     Array,
     Dim,
     Dims,
@@ -31,27 +39,7 @@ from fuser.graph import (
     subgraphs,
     walk,
 )
-from fuser.manager import PassManager, Result, optimize
-from fuser.names import Names
-from fuser.operators import (
-    BROADCASTING,
-    LINEAR,
-    MICROSOFT,
-    argument,
-    attribute_key,
-    attributes,
-    is_pure,
-    is_random,
-)
-from fuser.options import Options
-from fuser.pipeline import Pass, rule_pass
-from fuser.recording import record_samples
-from fuser.report import Report
-from fuser.rewriting.commit import remove_unused
-from fuser.rewriting.driver import Rule, rule
-from fuser.rewriting.patch import Patch
-from fuser.rewriting.pattern import AnyOf, Const, Op, is_close
-from fuser.shapes import (
+from fuser.graph.shapes import (
     MOVEMENTS,
     at_least,
     broadcast_shapes,
@@ -61,7 +49,19 @@ from fuser.shapes import (
     move,
     slice_of,
 )
-from fuser.surgeon import surgeon_pass
+from fuser.manager import PassManager, Result, optimize
+from fuser.options import Options
+from fuser.reporting.report import Report
+from fuser.rewriting.choices import KEEP
+from fuser.rewriting.commit import remove_unused
+from fuser.rewriting.context import Context
+from fuser.rewriting.driver import Rule, rule
+from fuser.rewriting.pass_manager import Pass, rule_pass
+from fuser.rewriting.patch import Patch
+from fuser.rewriting.pattern import AnyOf, Const, Op, is_close
+from fuser.rewriting.surgeon import surgeon_pass
+from fuser.samples.recording import record_samples
+from fuser.verify.comparison import Comparison, compare
 
 __all__ = [
     "BROADCASTING",

@@ -11,16 +11,16 @@ import onnx_ir as ir
 
 from fuser import files
 from fuser.analysis.profiling import operator_times
-from fuser.collector import rare_collections
-from fuser.context import Progress
 from fuser.errors import InputError, RunError
-from fuser.job import Job
-from fuser.keywords import listed, parse_options, planned_options
+from fuser.files.sources import Source, label, load
+from fuser.optimizer.garbage_collection import rare_collections
+from fuser.optimizer.job import Job
+from fuser.optimizer.keywords import listed, parse_options, planned_options
 from fuser.options import PathLike
-from fuser.pipeline import Pass, select
-from fuser.report import Report
 from fuser.reporting.output import is_page, report_paths, write_report
-from fuser.sources import Source, label, load
+from fuser.reporting.report import Report
+from fuser.rewriting.context import Progress
+from fuser.rewriting.pass_manager import Pass, select
 
 Passes = Iterable[Pass | str] | Pass | str
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fuser.analysis.comparison import Comparison, compare
 from fuser.analysis.inspection import inspect
-from fuser.keywords import listed
+from fuser.files.sources import Source, label
+from fuser.optimizer.keywords import listed
 from fuser.reporting.summary import comparison_facts
-from fuser.sources import Source, label
 from fuser.text import printable
+from fuser.verify.comparison import Comparison, compare
 
 
 def assert_same_answers(reference: Source, model: Source, **options: Any) -> Comparison:

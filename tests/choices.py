@@ -3,7 +3,7 @@
 import onnx
 
 from fuser import Options
-from fuser.pipeline import select
+from fuser.rewriting.pass_manager import select
 from tests.support import assert_same_answers, ops, random_feeds, run_with_choices
 
 

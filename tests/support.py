@@ -7,10 +7,10 @@ import onnx
 import onnxruntime as ort
 
 import fuser
-from fuser.decisions import Decisions
 from fuser.files import from_proto, to_proto
-from fuser.pipeline import run_passes
-from fuser.report import Decision
+from fuser.reporting.report import Decision
+from fuser.rewriting.choices import Decisions
+from fuser.rewriting.pass_manager import run_passes
 from fuser.runtime import Runtime
 from fuser.samples import Samples
 from fuser.targets import TARGETS

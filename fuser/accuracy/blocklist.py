@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 
 from fuser.errors import InputError
-from fuser.graph import name_of, walk
-from fuser.names import stem_of
+from fuser.graph.names import stem_of
+from fuser.graph.queries import name_of, walk
 from fuser.options import Options
 
 

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from fuser.accuracy.measures import Measure, Share
 from fuser.accuracy.metrics import as_array, measures_for
 from fuser.errors import RunError
-from fuser.graph import Array, name_of, walk
-from fuser.operators import is_random
+from fuser.graph.operators import is_random
+from fuser.graph.queries import Array, name_of, walk
+from fuser.graph.seeding import pin_randomness
 from fuser.options import Options
-from fuser.pinning import pin_randomness
 from fuser.runtime import Feeds, Runtime, Session
 from fuser.samples import Samples
 

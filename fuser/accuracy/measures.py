@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuser.graph import Array
+from fuser.graph.queries import Array
 
 _TINY = 1e-30
 _SCORE_THRESHOLDS = (0.2, 0.6)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fuser.accuracy import measures
 from fuser.accuracy.measures import Decisions, Measure
-from fuser.graph import Array, is_op, operands
+from fuser.graph.queries import Array, is_op, operands
 
 _IOU_THRESHOLD = 0.5
 _RANGE_GAP = 8

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from fuser.graph import Array, name_of
-from fuser.pinning import pin_randomness
+from fuser.graph.queries import Array, name_of
+from fuser.graph.seeding import pin_randomness
 from fuser.runtime import Feeds, Runtime
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fuser.options import PRECISIONS
-from fuser.pipeline import installed_passes
+from fuser.rewriting.pass_manager import installed_passes
 from fuser.targets import TARGETS
 
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from fuser.analysis.detours import detours
 from fuser.analysis.inspection import precision_of
-from fuser.graph import operands, walk
-from fuser.operators import LINEAR
+from fuser.graph.operators import LINEAR
+from fuser.graph.queries import operands, walk
 from fuser.runtime.profiling import NodeTime, Trace
 from fuser.runtime.providers import CPU
 from fuser.text import counted

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
-from fuser.files.stand_ins import MapType
-from fuser.graph import graphs, name_of, required_inputs, walk
-from fuser.sources import Source, load
+from fuser.files.opaque import MapType
+from fuser.files.sources import Source, load
+from fuser.graph.queries import graphs, name_of, required_inputs, walk
 
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 

@@ -9,16 +9,16 @@ import onnx_ir as ir
 from fuser.accuracy import typed_for
 from fuser.analysis.causes import Cause, find_causes
 from fuser.analysis.remedies import credit_passes
-from fuser.context import Context, Progress
 from fuser.errors import InputError, RunError
-from fuser.graph import name_of, walk
-from fuser.keywords import parse_options
-from fuser.names import Names, clone
-from fuser.report import OperatorTime
+from fuser.files.sources import Source, label, load
+from fuser.graph.names import Names, clone
+from fuser.graph.queries import name_of, walk
+from fuser.optimizer.keywords import parse_options
+from fuser.reporting.report import OperatorTime
+from fuser.rewriting.context import Context, Progress
 from fuser.runtime import Feeds, Runtime, cpu_name
 from fuser.runtime.profiling import NodeTime, Trace, trace
 from fuser.samples import Samples
-from fuser.sources import Source, label, load
 from fuser.targets import TARGETS
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from fuser.analysis.causes import Cause, structural_causes
-from fuser.context import Context
 from fuser.errors import RunError
-from fuser.pipeline import Pass, run_passes, select
+from fuser.rewriting.context import Context
+from fuser.rewriting.pass_manager import Pass, run_passes, select
 from fuser.runtime.profiling import Trace, loaded_graph
 
 _CURABLE = ("layout", "denormals")

@@ -5,8 +5,8 @@ import gc
 import sys
 from typing import NoReturn
 
-from fuser.collector import rare_collections
 from fuser.errors import CheckError, InputError, RewriteError, RunError
+from fuser.optimizer.garbage_collection import rare_collections
 from fuser.text import printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -102,8 +102,8 @@ def compare(
     json: option.Json = False,
 ) -> None:
     """Check that two models give the same answers, and time them."""
-    from fuser.analysis import comparison
     from fuser.cli import terminal, views
+    from fuser.verify import comparison
 
     keywords = _keywords(context, without=("first", "second", "no_time", "json"))
     with terminal.progress() as progress:

@@ -7,14 +7,14 @@ from rich.console import RenderableType
 
 from fuser.analysis.catalogue import Entry
 from fuser.analysis.causes import Cause
-from fuser.analysis.comparison import Comparison
 from fuser.analysis.inspection import Inspection, Port
 from fuser.analysis.profiling import Profile
 from fuser.cli.terminal import line, table
-from fuser.report import Report
 from fuser.reporting import summary
+from fuser.reporting.report import Report
 from fuser.reporting.summary import Fact
 from fuser.text import bytes_text, counted, milliseconds_text
+from fuser.verify.comparison import Comparison
 
 View = Iterator[RenderableType]
 _NAMES_SHOWN = 3

@@ -13,15 +13,15 @@ from fuser import limits
 from fuser.errors import InputError
 from fuser.files.external import WeightsFiles
 from fuser.files.formats import other_format
+from fuser.files.opaque import Training
 from fuser.files.reader import Reader
 from fuser.files.save import PROTO_FOLDERS, WEIGHTS_FILES
-from fuser.files.stand_ins import Training
 from fuser.files.validity import check_model
-from fuser.graph import graphs
-from fuser.names import Names
+from fuser.graph.names import Names
+from fuser.graph.queries import graphs
+from fuser.graph.seeding import remember_seeds
+from fuser.graph.shapes import infer_model
 from fuser.options import PathLike
-from fuser.pinning import remember_seeds
-from fuser.shapes import infer_model
 
 Source = PathLike | onnx.ModelProto
 

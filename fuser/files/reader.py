@@ -18,7 +18,7 @@ from fuser import limits
 from fuser.errors import InputError
 from fuser.files import weights
 from fuser.files.external import WeightsFiles
-from fuser.files.stand_ins import SPARSE, VERBATIM, M, MapType, Training, detached, has_map, parts
+from fuser.files.opaque import SPARSE, VERBATIM, M, MapType, Training, detached, has_map, parts
 from fuser.files.validity import check_size, significant_outputs
 
 Scope = ChainMap[str, Value]

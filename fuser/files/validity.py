@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from fuser import limits
 from fuser.errors import InputError
-from fuser.graph import walk
-from fuser.operators import find_schema
+from fuser.graph.operators import find_schema
+from fuser.graph.queries import walk
 
 _COUNTED_OUTPUTS = ("Split", "If", "Loop", "Scan", "SequenceMap")
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fuser import limits
 from fuser.errors import InputError
-from fuser.graph import Array
+from fuser.graph.queries import Array
 
 _SMALLEST_SPILLED = 2**16
 _SEGMENT_BYTES = 2**28

@@ -7,11 +7,11 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Node, Value, serde
 
+from fuser.files.opaque import SPARSE, VERBATIM, MapType, Training
 from fuser.files.reader import QUANTIZATION
-from fuser.files.stand_ins import SPARSE, VERBATIM, MapType, Training
 from fuser.files.validity import significant_outputs
-from fuser.graph import defined_values, name_of
-from fuser.operators import MICROSOFT
+from fuser.graph.operators import MICROSOFT
+from fuser.graph.queries import defined_values, name_of
 
 _LARGE = 2**13  # bytes; shape inference cannot read settings, such as axes, from a weights file
 Hole = tuple[onnx.TensorProto, ir.TensorProtocol]

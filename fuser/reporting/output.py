@@ -7,7 +7,7 @@ from pathlib import Path
 from fuser.errors import InputError
 from fuser.files import check_writable, write_file
 from fuser.options import PathLike
-from fuser.report import Report
+from fuser.reporting.report import Report
 
 
 def report_paths(wanted: PathLike | Iterable[PathLike], models: Iterable[PathLike]) -> list[Path]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from fuser.pipeline import installed_passes
-from fuser.report import OperatorTime, Report
 from fuser.reporting import summary
+from fuser.reporting.report import OperatorTime, Report
+from fuser.rewriting.pass_manager import installed_passes
 from fuser.text import counted, milliseconds_text, printable
 
 _MOST_OPERATORS = 14

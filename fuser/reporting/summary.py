@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fuser.analysis.comparison import Comparison
-from fuser.report import Latency, PassRecord, Report, Verification
+from fuser.reporting.report import Latency, PassRecord, Report, Verification
 from fuser.text import bytes_text, counted, milliseconds_text
+from fuser.verify.comparison import Comparison
 
 _WORTH_HAVING = 1.02
 

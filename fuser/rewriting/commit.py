@@ -8,10 +8,10 @@ from onnx_ir import Node, Value
 
 from fuser.errors import require
 from fuser.files import offload
-from fuser.graph import constant, dims, is_constant, is_private, is_used, operands, subgraphs, walk
-from fuser.operators import attribute_key
+from fuser.graph.operators import attribute_key
+from fuser.graph.queries import constant, dims, is_constant, is_private, is_used, operands, subgraphs, walk
+from fuser.graph.shapes import inherit_facts, propagate
 from fuser.rewriting.patch import Patch
-from fuser.shapes import inherit_facts, propagate
 
 Replacements = Mapping[Value, Value]
 

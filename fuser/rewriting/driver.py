@@ -10,14 +10,14 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from fuser.errors import Refusal, RewriteError, require
-from fuser.graph import is_used, walk
+from fuser.graph.queries import is_used, walk
+from fuser.graph.shapes import infer_model
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
-from fuser.shapes import infer_model
 
 if TYPE_CHECKING:
-    from fuser.context import Context
+    from fuser.rewriting.context import Context
 
 Rewrite = Callable[..., Value | Sequence[Value] | Mapping[Value, Value]]
 _REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs

@@ -7,16 +7,16 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.decisions import KEEP, Choice
 from fuser.errors import Refusal, require
-from fuser.graph import Array, dims, name_of
-from fuser.names import Names
-from fuser.operators import find_schema, signature
+from fuser.graph.names import Names
+from fuser.graph.operators import find_schema, signature
+from fuser.graph.queries import Array, dims, name_of
+from fuser.graph.shapes import infer_node, set_dims
+from fuser.rewriting.choices import KEEP, Choice
 from fuser.rewriting.pattern import Match
-from fuser.shapes import infer_node, set_dims
 
 if TYPE_CHECKING:
-    from fuser.context import Context
+    from fuser.rewriting.context import Context
 
 Operand = Value | Array | float | Sequence[float] | None
 """An input of a new node. Python ints become int64, and floats take the type of the node's first value."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnx_ir import Node, Value
 
-from fuser.graph import constant, is_constant, scalar
+from fuser.graph.queries import constant, is_constant, scalar
 
 COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Equal", "And", "Or"})
 

@@ -11,9 +11,9 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from fuser.errors import RunError
-from fuser.graph import defined_values, graphs, is_op, name_of, operand, operands, walk
-from fuser.names import Names, clone
-from fuser.operators import MICROSOFT, argument
+from fuser.graph.names import Names, clone
+from fuser.graph.operators import MICROSOFT, argument
+from fuser.graph.queries import defined_values, graphs, is_op, name_of, operand, operands, walk
 from fuser.runtime.session import Feeds, Session
 
 HALF = (DataType.FLOAT16, DataType.BFLOAT16)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fuser.errors import RunError
 from fuser.files import from_proto
-from fuser.graph import operands, walk
+from fuser.graph.queries import operands, walk
 from fuser.runtime.accelerators import open_on, why_missing
 from fuser.runtime.emulation import TwinSession, needs_twin, twin_of
 from fuser.runtime.machine import installation_problem

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser.errors import InputError
-from fuser.graph import Array, Dims, dims, name_of
+from fuser.graph.queries import Array, Dims, dims, name_of
 from fuser.samples.stored import UNNAMED
 
 Shape = tuple[int, ...]

@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser.errors import RunError
-from fuser.graph import Array, constant, is_op, name_of, operand, size_of
+from fuser.graph.operators import argument
+from fuser.graph.queries import Array, constant, is_op, name_of, operand, size_of
 from fuser.limits import SAMPLE_BYTES
-from fuser.operators import argument
 from fuser.samples.fitting import Shape, spelled
 from fuser.samples.sizes import Size
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from fuser.graph import Dim, dims, is_op, name_of, operand, size_of
-from fuser.operators import argument
+from fuser.graph.operators import argument
+from fuser.graph.queries import Dim, dims, is_op, name_of, operand, size_of
 from fuser.samples.fitting import Shape
 
 Role = Literal["batch", "height", "width", "length", "audio", "past", "total"]

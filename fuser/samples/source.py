@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError
-from fuser.graph import dims, name_of, required_inputs
+from fuser.graph.queries import dims, name_of, required_inputs
 from fuser.limits import SAMPLE_BYTES
 from fuser.options import Options
 from fuser.runtime import Feeds, Runtime

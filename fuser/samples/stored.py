@@ -20,7 +20,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from fuser.errors import InputError
-from fuser.graph import Array, name_of
+from fuser.graph.queries import Array, name_of
 from fuser.limits import SAMPLE_BYTES
 
 UNNAMED = "arr_0"

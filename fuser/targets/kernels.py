@@ -12,7 +12,7 @@ from importlib.resources import files
 
 from onnx_ir import DataType
 
-from fuser.operators import find_schema
+from fuser.graph.operators import find_schema
 
 Binding = Mapping[str, DataType]
 """A type for some of an operator's type variables."""

@@ -7,7 +7,7 @@ from functools import cache
 from onnx_ir import DataType, Node, TensorType, Value
 
 from fuser.errors import InputError
-from fuser.operators import MICROSOFT, find_schema
+from fuser.graph.operators import MICROSOFT, find_schema
 from fuser.targets.kernels import Binding, Kernel, find_kernels
 
 _SPELLED_OUT = {

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from fuser.graph import Dim, dims, is_constant, name_of
+from fuser.graph.queries import Dim, dims, is_constant, name_of
 from fuser.runtime import Feeds, Runtime
 
 

@@ -7,9 +7,9 @@ from graphlib import TopologicalSorter
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.graph import constant, dims, is_constant, is_op, operands, subgraphs
-from fuser.operators import LINEAR, attribute_key, find_schema
-from fuser.shapes import infer_model
+from fuser.graph.operators import LINEAR, attribute_key, find_schema
+from fuser.graph.queries import constant, dims, is_constant, is_op, operands, subgraphs
+from fuser.graph.shapes import infer_model
 
 _MARGIN = 14  # nodes on each side
 _LARGEST_SETTING = 8  # elements of an integer constant that tells regions apart

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from fuser import timing
-from fuser.context import Context
-from fuser.decisions import Choice, Decisions, rule_of
 from fuser.errors import RunError
-from fuser.graph import dims
-from fuser.names import clone
-from fuser.pipeline import Pass, run_passes
-from fuser.report import Decision
-from fuser.runtime import Feeds
+from fuser.graph.names import clone
+from fuser.graph.queries import dims
+from fuser.reporting.report import Decision
+from fuser.rewriting.choices import Choice, Decisions, rule_of
+from fuser.rewriting.context import Context
+from fuser.rewriting.pass_manager import Pass, run_passes
+from fuser.runtime import Feeds, timing
 from fuser.tuning.probe import Probe
 from fuser.tuning.regions import Region, cut, neighbourhood
 

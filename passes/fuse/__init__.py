@@ -11,7 +11,6 @@ from . import (
     merge_projections,
     norms,
     sink_transposes,
-    softmax,
 )
 
 PASSES = [
@@ -24,6 +23,5 @@ PASSES = [
     after_pooling.PASS,
     merge_layers.PASS,
     dead_channels.PASS,
-    softmax.PASS,
     merge_projections.PASS,
 ]

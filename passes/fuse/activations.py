@@ -17,7 +17,7 @@ from fuser import (
     sole_user,
 )
 
-from ..activations import Activation, clipped_line
+from ..common.activations import Activation, clipped_line
 
 
 @rule(Op("Mul|Div|Add"))

@@ -2,8 +2,8 @@
 
 from fuser import Node, Op, Patch, Value, constant, operand, rank, require, rule, rule_pass
 
-from ..activations import Activation
-from ..layers import Layer
+from ..common.activations import Activation
+from ..common.layers import Layer
 
 _VALLEYS = ("Gelu", "SiLU", "HardSwish", "Mish")
 

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from fuser import Array, Node, Op, Patch, Value, argument, dims, operand, operands, require, rule, rule_pass
 
-from .. import elementwise
-from ..elementwise import Elementwise, aligned
-from ..layers import Layer
-from ..upsampling import Upsampling, spatial_scales, upsample
+from ..common import elementwise
+from ..common.elementwise import Elementwise, aligned
+from ..common.layers import Layer
+from ..common.upsampling import Upsampling, spatial_scales, upsample
 
 
 @rule(Op("Conv", Op("Resize|Upsample", name="resize")))

@@ -21,10 +21,10 @@ from fuser import (
     rule_pass,
 )
 
-from ..activations import Activation
-from ..blocked import BLOCKS, whole_blocks
-from ..channels import ChannelGroup
-from ..layers import Layer
+from ..common.activations import Activation
+from ..common.channels import ChannelGroup
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS, whole_blocks
 
 
 @rule(Op("|".join(LINEAR)))

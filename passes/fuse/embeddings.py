@@ -22,9 +22,9 @@ from fuser import (
     size_of,
 )
 
-from .. import elementwise
-from ..elementwise import Elementwise
-from ..layers import EXACT_TYPES, Layer
+from ..common import elementwise
+from ..common.elementwise import Elementwise
+from ..common.layers import EXACT_TYPES, Layer
 
 _LARGEST_TABLE = 1 << 22  # elements
 

@@ -20,8 +20,8 @@ from fuser import (
     size_of,
 )
 
-from ..affine import OP_TYPES, Affine
-from ..layers import Layer
+from ..common.affine import OP_TYPES, Affine
+from ..common.layers import Layer
 
 
 @rule(Op(OP_TYPES))

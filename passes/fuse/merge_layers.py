@@ -7,7 +7,7 @@ import numpy as np
 
 from fuser import LINEAR, Node, Op, Patch, Value, argument, operands, require, rule, rule_pass
 
-from ..layers import Layer
+from ..common.layers import Layer
 
 
 @rule(Op("|".join(LINEAR)))

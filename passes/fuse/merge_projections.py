@@ -2,8 +2,8 @@
 
 from fuser import KEEP, Op, Patch, Value, require, rule, rule_pass
 
-from ..blocked import BLOCKS
-from ..layers import Layer
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS
 
 
 @rule(Op("MatMul|Gemm|Conv"))

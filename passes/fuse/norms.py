@@ -30,7 +30,7 @@ from fuser import (
     sole_user,
 )
 
-from ..layers import Layer
+from ..common.layers import Layer
 
 _MEAN_SQUARE = Op("ReduceMean", AnyOf(Op("Pow", "y", 2.0), Op("Mul", "y", "y")), name="mean_square")
 _SPREAD = Op("Sqrt", Op("Add", _MEAN_SQUARE, Const("epsilon")))

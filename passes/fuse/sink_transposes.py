@@ -23,10 +23,10 @@ from fuser import (
     sole_user,
 )
 
-from .. import elementwise
-from ..blocked import follows_conv
-from ..elementwise import Elementwise, aligned
-from ..layers import Layer
+from ..common import elementwise
+from ..common.elementwise import Elementwise, aligned
+from ..common.layers import Layer
+from ..common.nchwc import follows_conv
 
 
 @rule(Op(elementwise.OP_TYPES))

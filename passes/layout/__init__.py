@@ -9,6 +9,7 @@ from . import (
     into_matmul,
     pad_channels,
     prelu,
+    short_softmax,
     spellings,
     split_convs,
     squeeze_excite,
@@ -18,6 +19,7 @@ from . import (
 )
 
 PASSES = [
+    short_softmax.PASS,
     depthwise_affine.PASS,
     spellings.PASS,
     conv1d.PASS,

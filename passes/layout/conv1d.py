@@ -4,9 +4,9 @@ import numpy as np
 
 from fuser import KEEP, DataType, Op, Patch, Value, operand, producer, require, rule, rule_pass, size_of
 
-from ..activations import OP_TYPES as ACTIVATIONS
-from ..layers import Layer
-from ..stretches import Stretch
+from ..common.activations import OP_TYPES as ACTIVATIONS
+from ..common.chains import Stretch
+from ..common.layers import Layer
 
 _OUTPUTS_PER_THREAD = 64
 """The runtime shares out rows, and runs of 32 or 64 channels. A narrow Conv of one row gets one thread."""

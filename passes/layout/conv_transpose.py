@@ -7,8 +7,8 @@ import numpy as np
 
 from fuser import KEEP, DataType, Op, Patch, Value, require, rule, rule_pass, sole_user
 
-from ..activations import Activation
-from ..layers import Layer
+from ..common.activations import Activation
+from ..common.layers import Layer
 
 _FEW_CHANNELS = 16
 

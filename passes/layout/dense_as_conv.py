@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from fuser import KEEP, DataType, Dims, Op, Patch, Value, dims, require, rule, rule_pass
 
-from ..layers import Layer
-from ..stretches import Stretch
+from ..common.chains import Stretch
+from ..common.layers import Layer
 
 _FEWEST_WEIGHTS = 1 << 13
 

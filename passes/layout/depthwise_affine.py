@@ -2,9 +2,9 @@
 
 from fuser import Op, Patch, Value, dims, require, rule, rule_pass, sole_user
 
-from ..affine import OP_TYPES, Affine
-from ..blocked import channels_of, feeds_conv, follows_conv
-from ..layers import Layer
+from ..common.affine import OP_TYPES, Affine
+from ..common.layers import Layer
+from ..common.nchwc import channels_of, feeds_conv, follows_conv
 
 
 @rule(Op(OP_TYPES))

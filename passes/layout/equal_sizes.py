@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from fuser import Context, Dim, Pass, Value, dims, is_constant, is_op, operands
 
-from ..blocked import channels_of, follows_conv
+from ..common.nchwc import channels_of, follows_conv
 
 
 def declare_equal_sizes(model: ir.Model, _: Context) -> int:

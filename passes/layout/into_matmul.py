@@ -20,7 +20,7 @@ from fuser import (
     size_of,
 )
 
-from ..layers import Layer
+from ..common.layers import Layer
 
 _SHORTEST_SUM, _LONGEST_SUM = 64, 4096
 _WIDENING = 16  # outputs for each input, from which copying the input is cheap beside a pass over the output

@@ -4,9 +4,9 @@ import numpy as np
 
 from fuser import KEEP, Op, Patch, Value, dims, is_op, require, rule, rule_pass
 
-from ..blocked import BLOCKS, POOLS, channels_of, whole_blocks
-from ..channels import ChannelGroup
-from ..layers import Layer
+from ..common.channels import ChannelGroup
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS, POOLS, channels_of, whole_blocks
 
 
 @rule(Op("Conv"))

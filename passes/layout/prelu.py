@@ -6,9 +6,9 @@ import numpy as np
 
 from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, rule, rule_pass, sole_user
 
-from ..blocked import BLOCKS, channels_of, follows_conv, whole_blocks
-from ..elementwise import aligned
-from ..layers import Layer
+from ..common.elementwise import aligned
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS, channels_of, follows_conv, whole_blocks
 
 
 @rule(Op("PRelu", Op("Conv", name="conv"), Const("slope")))

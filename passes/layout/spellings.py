@@ -2,8 +2,8 @@
 
 from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass, size_of
 
-from ..blocked import channels_of, follows_conv
-from ..upsampling import Upsampling, upsample
+from ..common.nchwc import channels_of, follows_conv
+from ..common.upsampling import Upsampling, upsample
 
 _LONGEST_SUM, _USUAL_SIDE = 4096, 128
 """The blocked pool adds pixel after pixel, so on an even image its rounding errors add up."""

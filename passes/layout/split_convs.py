@@ -6,10 +6,10 @@ from itertools import accumulate, groupby, pairwise
 
 from fuser import KEEP, Node, Op, Patch, Value, argument, is_op, operands, require, rule, rule_pass
 
-from ..activations import Activation
-from ..blocked import BLOCKS, channels_of
-from ..layers import Layer
-from ..upsampling import Upsampling
+from ..common.activations import Activation
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS, channels_of
+from ..common.upsampling import Upsampling
 
 
 @rule(Op("Split|Slice", "y"))

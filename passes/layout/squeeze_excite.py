@@ -2,8 +2,8 @@
 
 from fuser import KEEP, Op, Patch, Value, dims, is_op, require, rule, rule_pass, size_of, sole_user
 
-from ..blocked import channels_of, follows_conv
-from ..upsampling import upsample
+from ..common.nchwc import channels_of, follows_conv
+from ..common.upsampling import upsample
 
 
 @rule(Op("Add", "x", Op("Mul", "x", "gate")))

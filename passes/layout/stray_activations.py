@@ -4,9 +4,9 @@ import numpy as np
 
 from fuser import Op, Patch, Value, producer, require, rule, rule_pass, sole_user
 
-from ..activations import Activation
-from ..blocked import channels_of, feeds_conv, follows_conv
-from ..layers import Layer
+from ..common.activations import Activation
+from ..common.layers import Layer
+from ..common.nchwc import channels_of, feeds_conv, follows_conv
 
 
 @rule(Op("Clip|LeakyRelu", "x"))

@@ -6,9 +6,9 @@ import numpy as np
 
 from fuser import KEEP, Op, Patch, Value, require, rule, rule_pass
 
-from ..blocked import channels_of
-from ..layers import Layer
-from ..upsampling import Upsampling, upsample
+from ..common.layers import Layer
+from ..common.nchwc import channels_of
+from ..common.upsampling import Upsampling, upsample
 
 _WIDE = 64  # input channels from which the saved arithmetic outweighs the extra passes over memory
 

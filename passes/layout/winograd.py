@@ -8,8 +8,8 @@ import numpy as np
 
 from fuser import KEEP, Array, Op, Patch, Value, require, rule, rule_pass, size_of
 
-from ..blocked import BLOCKS, channels_of
-from ..layers import Layer
+from ..common.layers import Layer
+from ..common.nchwc import BLOCKS, channels_of
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coarsely in float32
 _NARROWEST = 32

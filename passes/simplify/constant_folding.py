@@ -32,7 +32,7 @@ from fuser import (
     rule_pass,
     subgraphs,
 )
-from fuser.graph import is_private, users
+from fuser.graph.queries import is_private, users
 
 _FREE_BYTES = 1024  # a result this small costs hardly more than its node
 _LARGEST_COPY = 2**24  # bytes; a larger result stays a view of the weight that it rearranges

@@ -21,7 +21,7 @@ from fuser import (
     size_of,
 )
 
-from .reshaping import RESHAPES
+from ..common.reshaping import RESHAPES
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
 _NEUTRAL_BOUND = {"Max": -math.inf, "Min": math.inf}

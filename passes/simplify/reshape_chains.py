@@ -16,7 +16,7 @@ from fuser import (
     rule_pass,
 )
 
-from .reshaping import RESHAPES, reshaped
+from ..common.reshaping import RESHAPES, reshaped
 
 
 @rule(Op(RESHAPES, Op(RESHAPES, "x", name="first", shared=True), name="second"))

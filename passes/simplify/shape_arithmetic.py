@@ -17,7 +17,7 @@ from fuser import (
     rule_pass,
 )
 
-from .reshaping import constant_target
+from ..common.reshaping import constant_target
 
 
 def _is_known(value: Value) -> bool:

@@ -2,7 +2,7 @@
 
 from fuser import Node, Op, Patch, Value, argument, dims, operand, rank, require, rule, rule_pass
 
-from .reshaping import reshaped
+from ..common.reshaping import reshaped
 
 
 def _permutation(transpose: Node) -> list[int]:

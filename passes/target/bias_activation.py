@@ -19,12 +19,12 @@ from fuser import (
     rule_pass,
 )
 
-from ..activations import ENDS, Activation
-from ..affine import Affine
-from ..fused_gelu import ENDS as GELU_ENDS
-from ..fused_gelu import fused_gelu, gelu_ending_at
-from ..layers import EXACT_TYPES, Layer
-from .biased import FLOATS, float_layer
+from ..common.activations import ENDS, Activation
+from ..common.affine import Affine
+from ..common.biased import FLOATS, float_layer
+from ..common.fused_gelu import ENDS as GELU_ENDS
+from ..common.fused_gelu import fused_gelu, gelu_ending_at
+from ..common.layers import EXACT_TYPES, Layer
 
 _GEMM_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Elu", "Softplus")
 

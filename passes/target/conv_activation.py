@@ -2,8 +2,8 @@
 
 from fuser import KEEP, Op, Patch, Value, dims, operands, producer, rank, require, rule, rule_pass
 
-from ..activations import ENDS, Activation
-from .fused_conv import take_conv, with_activation, with_residual
+from ..common.activations import ENDS, Activation
+from ..common.fused_conv import take_conv, with_activation, with_residual
 
 _STAYS_BLOCKED = ("Add", "Relu", "Sigmoid", "Tanh", "HardSwish", "MaxPool", "AveragePool")
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from fuser import Op, Patch, Value, require, rule, rule_pass
 
-from ..activations import Activation, clipped_line
-from .biased import take_layer
-from .fused_conv import with_activation
+from ..common.activations import Activation, clipped_line
+from ..common.biased import take_layer
+from ..common.fused_conv import with_activation
 
 
 @rule(Op("HardSigmoid|Clip|Mul|Div"))

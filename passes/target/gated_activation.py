@@ -22,10 +22,10 @@ from fuser import (
     size_of,
 )
 
-from ..activations import Activation
-from ..fused_gelu import gelu_ending_at
-from ..layers import Layer
-from .biased import FLOATS, float_layer, split_bias
+from ..common.activations import Activation
+from ..common.biased import FLOATS, float_layer, split_bias
+from ..common.fused_gelu import gelu_ending_at
+from ..common.layers import Layer
 
 _BIAS_SPLIT_GELU_WIDTHS = (2560, 5120, 6144, 10240, 12288)
 _PRODUCT = Op("Mul", "activated", "up")

@@ -19,7 +19,7 @@ from fuser import (
     sole_user,
 )
 
-from .biased import split_bias
+from ..common.biased import split_bias
 
 
 @rule(Op("LayerNormalization", Op("Add", "x", "skip", name="add", shared=True), name="norm"))

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import fuser
-from fuser.pipeline import installed_passes
+from fuser.rewriting.pass_manager import installed_passes
 from tests.support import normal, ops, parse
 
 PLUGIN = """

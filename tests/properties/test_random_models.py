@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fuser
 from fuser.files import from_proto
-from fuser.pipeline import select
+from fuser.rewriting.pass_manager import select
 from tests.properties.strategies import KINDS, describe, examples, sketches
 from tests.support import run_with_choices, session
 

@@ -22,7 +22,7 @@ from fuser import (
     remove_unused,
     walk,
 )
-from fuser.shapes import set_dims
+from fuser.graph.shapes import set_dims
 
 from .signatures import FLOAT, HalfSignature
 

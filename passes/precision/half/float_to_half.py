@@ -6,7 +6,7 @@ from fuser import MICROSOFT, Context, DataType, Model, Op, Options, Pass, Patch,
 from fuser.accuracy import label
 from fuser.rewriting.driver import Rewriter
 
-from ...fused_gelu import ENDS, fused_gelu, gelu_ending_at
+from ...common.fused_gelu import ENDS, fused_gelu, gelu_ending_at
 from .conversion import key_of
 from .marking import Marking
 from .rectifiers import spell_out_rectifier

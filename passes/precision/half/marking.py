@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from fuser import Context, DataType, Model, Node, RunError, walk
 from fuser.accuracy import search
-from fuser.names import clone
+from fuser.graph.names import clone
 
 from .conversion import convert, key_of
 from .islands import around_layers, in_groups, weight_count

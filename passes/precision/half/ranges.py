@@ -27,7 +27,7 @@ from fuser import (
     subgraphs,
 )
 from fuser.accuracy import Range, observe_ranges
-from fuser.names import clone
+from fuser.graph.names import clone
 
 from .signatures import FLOAT, HalfSignature
 

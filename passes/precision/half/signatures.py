@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from fuser import MICROSOFT, Context, DataType, Node, Value, is_op, operands, subgraphs
-from fuser.operators import find_schema
+from fuser.graph.operators import find_schema
 
 FLOAT = ir.TensorType(DataType.FLOAT)
 RECTIFIERS = ("PRelu", "LeakyRelu")

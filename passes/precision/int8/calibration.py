@@ -8,7 +8,7 @@ import numpy as np
 from fuser import Array, Context, Model, Value, name_of
 from fuser.accuracy import observe
 
-from ...layers import Layer
+from ...common.layers import Layer
 from .units import Kind, Unit
 
 _SUSPECTS = 3

@@ -25,10 +25,10 @@ from fuser import (
     sole_user,
 )
 
-from ...layers import Layer
+from ...common.layers import Layer
 from .calibration import Extent
-from .grids import evened
-from .rounding import Rounded
+from .gptq import Rounded
+from .parameters import evened
 
 _WORTH_A_KERNEL = 2.0
 """How many times a step must divide the rounding noise."""

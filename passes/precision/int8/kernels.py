@@ -8,9 +8,9 @@ import numpy as np
 
 from fuser import Array, DataType, Patch, Value, rank, require, size_of
 
-from ...layers import Layer
-from .grids import LEVELS, MIDDLE, Grid
-from .rounding import SAFE_LIMIT, Rounded, round_layer
+from ...common.layers import Layer
+from .gptq import SAFE_LIMIT, Rounded, round_layer
+from .parameters import LEVELS, MIDDLE, Grid
 from .units import per_channel
 
 _SILU_REACH = 6.5  # beyond it, a sigmoid rounds to 0 or 255

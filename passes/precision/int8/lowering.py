@@ -19,11 +19,11 @@ from fuser import (
     require,
     rule,
 )
-from fuser.graph import is_private
-from fuser.names import clone
+from fuser.graph.names import clone
+from fuser.graph.queries import is_private
 from fuser.rewriting.driver import Rewriter
 
-from ...blocked import POOLS
+from ...common.nchwc import POOLS
 from . import nearest
 from .dense import integer_product, quantize_now
 from .kernels import Bytes, Kernels

@@ -18,7 +18,7 @@ from fuser import (
     size_of,
 )
 
-from ...upsampling import Upsampling, spatial_scales, upsample
+from ...common.upsampling import Upsampling, spatial_scales, upsample
 
 _BYTES = (DataType.UINT8, DataType.INT8)
 _RESIZES = "Resize|Upsample"

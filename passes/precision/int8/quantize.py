@@ -7,10 +7,10 @@ from fuser import LINEAR, Context, InputError, Model, Node, Pass, RunError, is_o
 from fuser.accuracy import label, search
 
 from .calibration import extent_keys, measure_extents, measure_moments
-from .grids import SPACINGS
+from .gptq import FULL_LIMIT, SAFE_LIMIT
 from .lowering import lower, lowered_copy
+from .parameters import SPACINGS
 from .recipe import Recipe
-from .rounding import FULL_LIMIT, SAFE_LIMIT
 from .units import Kind, Unit, find_units
 from .worth import Worth, fastest
 

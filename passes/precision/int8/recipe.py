@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from fuser import Value, require
 
-from ...layers import Layer
+from ...common.layers import Layer
 from .calibration import Extents, Moments
 from .dense import Smoothing
-from .grids import Spacing, choose_grids
-from .rounding import Rounded, round_layer
+from .gptq import Rounded, round_layer
+from .parameters import Spacing, choose_grids
 from .units import Kind, Unit
 
 

@@ -27,12 +27,12 @@ from fuser import (
     sole_user,
 )
 from fuser.accuracy import label
-from fuser.graph import is_private
+from fuser.graph.queries import is_private
 
-from ...activations import Activation
-from ...affine import Affine
-from ...layers import Layer
-from ...upsampling import spatial_scales
+from ...common.activations import Activation
+from ...common.affine import Affine
+from ...common.layers import Layer
+from ...common.upsampling import spatial_scales
 from .nearest import picks_pixels
 
 _LONGEST_SUM = 1 << 15  # products of two bytes that an int32 can hold, beside a bias

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuser import Context, Model, Value, is_op, name_of, timing
+from fuser import Context, Model, Value, is_op, name_of
+from fuser.runtime import timing
 
 from .calibration import Extents
 from .kernel_times import kernel_times

@@ -6,7 +6,7 @@ import pytest
 
 import fuser
 from fuser.accuracy import label, observe_ranges, search
-from fuser.names import clone
+from fuser.graph.names import clone
 from fuser.runtime import Runtime
 from tests.support import normal, parse
 

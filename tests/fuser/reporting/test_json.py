@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import fuser
-from fuser.report import FORMAT_VERSION
+from fuser.reporting.report import FORMAT_VERSION
 from fuser.text import to_json
 from models.samples import SAMPLES
 from tests.support import ops, parse

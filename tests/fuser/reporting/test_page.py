@@ -10,8 +10,8 @@ import subprocess
 import pytest
 
 import fuser
-from fuser.report import Decision, PassRecord, Refused
 from fuser.reporting.page import render
+from fuser.reporting.report import Decision, PassRecord, Refused
 from models.samples import SAMPLES
 
 CHROMIUM = shutil.which("chromium")

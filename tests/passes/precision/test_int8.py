@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import fuser
-from fuser.timing import Comparison
+from fuser.runtime.timing import Comparison
 from models.feeds import save_feeds
 from models.samples import SAMPLES
 from tests.support import normal, op_counts, ops, parse, random_feeds, run
@@ -205,7 +205,7 @@ def test_int8_is_kept_only_if_it_beats_the_fp32_result(speedup, monkeypatch):
         is_final |= line == "checking the accuracy on all samples"
 
     is_final = False
-    monkeypatch.setattr("fuser.timing.compare", compare)
+    monkeypatch.setattr("fuser.runtime.timing.compare", compare)
     result = quantized(between_convs("b = Relu(a)"), tune=True, progress=progress)
     assert ("QLinearConv" in ops(result.model)) == (speedup > 1)
     assert ("stays in fp32" in " ".join(result.report.notes)) == (speedup < 1)

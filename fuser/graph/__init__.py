@@ -1,0 +1,1 @@
+"""The working graph: queries, operator tables, names, editing and shapes."""

@@ -1,0 +1,40 @@
+"""Makes the random operators of two models draw the same numbers, so that their answers can be compared."""
+
+import zlib
+
+import onnx_ir as ir
+
+from fuser.graph.names import clone
+from fuser.graph.operators import is_random
+from fuser.graph.queries import name_of, walk
+
+
+def remember_seeds(model: ir.Model) -> None:
+    """Give each random node the seed that it keeps when it is renamed or inlined. No file holds these."""
+    for node in _random_nodes(model):
+        node.meta["seed"] = _seed(node)
+
+
+def pin_randomness(model: ir.Model) -> ir.Model:
+    """A temporary copy in which each random node is seeded, or the model itself if it has none.
+
+    A node then draws the same sequence in any session, so two sessions agree for as long as they have run
+    equally often.
+    """
+    if not _random_nodes(model):
+        return model
+    pinned = clone(model)
+    for node in _random_nodes(pinned):
+        make = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+        node.attributes["seed"] = make("seed", _seed(node))
+    return pinned
+
+
+def _random_nodes(model: ir.Model) -> list[ir.Node]:
+    bodies = [model.graph, *(function.graph for function in model.functions.values())]
+    return [node for body in bodies for node in walk(body) if is_random(node)]
+
+
+def _seed(node: ir.Node) -> int:
+    seed: int = node.meta.get("seed", zlib.crc32(name_of(node.outputs[0]).encode()) % 2**20)
+    return seed

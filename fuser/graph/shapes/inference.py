@@ -1,0 +1,186 @@
+"""Keeps every value's type and dimensions up to date."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from fuser.errors import Refusal, require
+from fuser.graph.operators import MICROSOFT, find_schema
+from fuser.graph.queries import Dim, dims, is_constant, name_of, subgraphs
+from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS
+from fuser.graph.shapes.standard import Inferred, PartialDims, infer_outputs
+from fuser.graph.shapes.values import infer_contents, knowledge
+
+_ANY_OPSET = 17
+_SHAPED_LIKE = {
+    "FusedConv": "Conv",
+    "FusedGemm": "Gemm",
+    **dict.fromkeys(("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "SkipLayerNormalization"), "Identity"),
+}
+
+
+def infer_model(model: ir.Model) -> None:
+    """Infer everything afresh. A pass that edits the graph by hand needs this; rules do not."""
+    for value in model.graph.inputs:
+        value.meta["dims"] = _declared_dims(value)
+    _infer_graph(model.graph, model.opset_imports)
+
+
+def infer_node(node: Node) -> bool:
+    """Refine what is known of the node's outputs. False if the node does not fit its schema."""
+    schema = find_schema(node.op_type, node.version, node.domain)
+    if schema is None:
+        _infer_fused(node)
+        return True
+    if node.op_type == "Constant" and (tensor := _constant_tensor(node)) is not None:
+        node.outputs[0].const_value = tensor
+        _describe_constant(node.outputs[0])
+        return True
+    found = _infer_control_flow(node) if subgraphs(node) else infer_outputs(node, schema)
+    if found is None:
+        return False
+    for value, (kind, shape) in zip(node.outputs, found, strict=False):
+        value.type = kind or value.type
+        set_dims(value, _refined(node, value, shape))
+    infer_contents(node)
+    return True
+
+
+def propagate(nodes: Iterable[Node]) -> bool:
+    """Infer these nodes again, and their users for as long as something new is learnt. True if it was."""
+    pending, learnt = deque(nodes), False
+    while pending:
+        node = pending.popleft()
+        before = [_knowledge(value) for value in node.outputs]
+        infer_node(node)
+        for value, old in zip(node.outputs, before, strict=True):
+            if _knowledge(value) != old:
+                pending.extend(value.consumers())
+                learnt = True
+    return learnt
+
+
+def set_dims(value: Value, shape: PartialDims | None) -> None:
+    """Add to what is known of a value's shape. A dimension that nothing names gets a symbol of its own.
+
+    A symbol gives way only to a number, so that each value changes a few times at most.
+    """
+    if shape is None:
+        return
+    known: PartialDims | None = dims(value)
+    if known is None or len(known) != len(shape):
+        known = (None,) * len(shape)
+    value.meta["dims"] = tuple(
+        new if isinstance(new, int) else old if old is not None else new or f"{name_of(value)}:{axis}"
+        for axis, (old, new) in enumerate(zip(known, shape, strict=True))
+    )
+
+
+def inherit_facts(new: Value, old: Value) -> None:
+    """Give a value what is known of an equal one, in the symbols that the rest of the graph uses."""
+    own = dims(new)
+    if dims(old) is not None:
+        new.meta["dims"] = dims(old)
+        set_dims(new, own)
+    inherited, inferred = (value.meta.data.get("contents") for value in (old, new))
+    if new.const_value is None and knowledge(inherited) >= knowledge(inferred):
+        new.meta["contents"] = inherited
+
+
+def _knowledge(value: Value) -> tuple[int, int]:
+    return knowledge(dims(value)), knowledge(value.meta.data.get("contents"))
+
+
+def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
+    for value in graph.initializers.values():
+        if is_constant(value):
+            _describe_constant(value)
+    for node in graph:
+        node.version = opsets.get(node.domain)
+        for body in subgraphs(node):
+            _infer_graph(body, opsets)
+        # What a rule declared of an operator without a schema cannot be inferred again.
+        for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
+            value.meta["dims"] = value.meta["contents"] = None
+        infer_node(node)
+
+
+def _constant_tensor(node: Node) -> ir.TensorProtocol | None:
+    plain = node.attributes.data.get("value")  # onnx-ir's own getter spends long on checking its type
+    return ir.convenience.get_const_tensor(node.outputs[0]) if plain is None else plain.value
+
+
+def _describe_constant(value: Value) -> None:
+    assert value.const_value is not None
+    value.type = ir.TensorType(value.const_value.dtype)
+    value.meta["dims"] = value.const_value.shape.numpy()
+
+
+def _declared_dims(value: Value) -> tuple[Dim, ...] | None:
+    """An input's shape. Exporters write "?" or "None" for unrelated sizes, so only proper names tie two."""
+    if value.shape is None or not isinstance(value.type, ir.TensorType):
+        return None
+    labels = [d if isinstance(d, int) else d.value or "" for d in value.shape]
+    counts = Counter(labels)
+
+    def is_meaningful(label: Dim) -> bool:
+        if isinstance(label, int):
+            return label >= 0
+        return label.isidentifier() and counts[label] == 1 and label.lower() not in ("none", "unk", "unknown")
+
+    return tuple(d if is_meaningful(d) else f"{name_of(value)}:{axis}" for axis, d in enumerate(labels))
+
+
+def _refined(node: Node, value: Value, shape: PartialDims | None) -> PartialDims | None:
+    """ONNX's answer, improved by our own rule for the operator."""
+    rule = CORRECTIONS.get(node.op_type)
+    overrules = rule is not None
+    if not overrules and (shape is None or None in shape) and value is node.outputs[0]:
+        rule = GAP_FILLERS.get(node.op_type)
+    if rule is None or node.domain or value.type is None:
+        return shape
+    try:
+        ours = rule(node)
+    except Refusal:
+        return shape
+    if ours is None or any(isinstance(size, int) and size < 0 for size in ours):
+        return None
+    if shape is None or len(shape) != len(ours):
+        return ours
+    first, second = (ours, shape) if overrules else (shape, ours)
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
+
+
+def _infer_fused(node: Node) -> None:
+    """onnxruntime's own operators, as far as each is shaped like a standard one."""
+    plain = _SHAPED_LIKE.get(node.op_type) if node.domain == MICROSOFT else None
+    if plain is None or not node.outputs:
+        return
+    schema = require(find_schema(plain, _ANY_OPSET))
+    kept = [attribute for name, attribute in node.attributes.items() if name in schema.attributes]
+    twin = Node("", plain, node.inputs[: schema.max_input], kept, version=_ANY_OPSET)
+    output, answer = node.outputs[0], twin.outputs[0]
+    answer.name = output.name
+    infer_node(twin)
+    output.type = answer.type or output.type
+    set_dims(output, dims(answer))
+    for index in range(len(twin.inputs)):
+        twin.replace_input_with(index, None)
+
+
+def _infer_control_flow(node: Node) -> list[Inferred]:
+    bodies = subgraphs(node)
+    if node.op_type == "If":
+        return [_either(a, b) for a, b in zip(bodies[0].outputs, bodies[1].outputs, strict=False)]
+    if node.op_type in ("Loop", "Scan"):  # what they carry may change its shape from turn to turn
+        return [(value.type, None) for value in bodies[0].outputs[-len(node.outputs) :]]
+    return []
+
+
+def _either(first: Value, second: Value) -> Inferred:
+    a, b = dims(first), dims(second)
+    if a is None or b is None or len(a) != len(b):
+        return first.type, None
+    return first.type, tuple(x if x == y else None for x, y in zip(a, b, strict=True))

@@ -1,0 +1,1 @@
+"""One optimization from end to end."""

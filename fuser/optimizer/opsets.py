@@ -1,0 +1,220 @@
+"""Moves a model to another opset.
+
+ONNX's converter drops metadata and functions, and copies every weight. So it only sees the nodes whose
+operators changed, each cut loose from the others, and what it makes of them is grafted back.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import onnx
+import onnx_ir as ir
+from onnx_ir import Node, Value
+from onnx_ir.passes.common import InlinePass
+
+from fuser.errors import InputError, require
+from fuser.files import from_proto, to_proto
+from fuser.files.validity import check_model
+from fuser.graph.names import Names
+from fuser.graph.operators import BROADCASTING, argument, attribute_key, find_schema, signature
+from fuser.graph.queries import (
+    constant,
+    dims,
+    is_constant,
+    is_op,
+    name_of,
+    operand,
+    operands,
+    rank,
+    scalar,
+    subgraphs,
+    walk,
+)
+from fuser.graph.shapes import infer_model
+from fuser.targets import TARGETS
+
+OLDEST = 7
+"""Before it, broadcasting meant something else, and onnxruntime has no kernels for that."""
+_LARGEST_SETTING = 64  # elements; the converter needs axes and pads, but no weights
+
+
+def convert_opset(model: ir.Model, opset: int) -> None:
+    """Convert in place. Raises InputError if an operator has no form in that opset."""
+    current = model.opset_imports.get("", opset)
+    if current == opset:
+        return
+    try:
+        if any("" in function.opset_imports for function in model.functions.values()):
+            InlinePass().call(model)  # a function must have the model's opset
+            Names.of(model).register(model)
+            infer_model(model)
+        if current < OLDEST:
+            for node in filter(_broadcasts, list(walk(model.graph))):
+                _spell_out_broadcast(node, Names.of(model))
+            infer_model(model)
+        nodes = changed_nodes(model, opset)
+        for node in nodes:
+            _check_convertible(node, current, opset)
+        nodes = [node for node in nodes if not _only_gained_types(node)]
+        loose = [_cut_loose(node, index) for index, node in enumerate(nodes)]
+        results = iter(_converted(loose, current, opset))
+        for node, twin in zip(nodes, loose, strict=True):
+            _graft(node, twin, [next(results) for _ in _named_outputs(twin)], Names.of(model))
+        model.opset_imports[""] = opset
+        check_model(model)
+    except (InputError, RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
+        cause = str(error).rpartition("failed: ")[2].strip()
+        raise InputError(f"cannot convert the model from opset {current} to {opset}: {cause}") from error
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model.ir_version = max(model.ir_version, needed)
+    infer_model(model)
+
+
+def changed_nodes(model: ir.Model, opset: int) -> list[Node]:
+    """The nodes whose operator has another definition in that opset."""
+    return [node for node in walk(model.graph) if node.domain == "" and _changes(node, opset)]
+
+
+def _changes(node: Node, opset: int) -> bool:
+    old, new = find_schema(node.op_type, node.version), find_schema(node.op_type, opset)
+    return old is not None and (new is None or new.since_version != old.since_version)
+
+
+def _only_gained_types(node: Node) -> bool:
+    if node.op_type == "Constant":
+        return "value" in node.attributes
+    return bool(subgraphs(node)) or (_broadcasts(node) and (node.version or OLDEST) < OLDEST)
+
+
+def _broadcasts(node: Node) -> bool:
+    return is_op(node, *BROADCASTING) and "broadcast" in signature(node.op_type, OLDEST - 1)[1]
+
+
+def _check_convertible(node: Node, current: int, opset: int) -> None:
+    """Refuse what has no form in the opset, and what ONNX's converter would get wrong without a word."""
+
+    def crosses(version: int) -> bool:
+        return min(current, opset) < version <= max(current, opset)
+
+    runs_in = partial(TARGETS["cpu"].supports, node.op_type, None)
+    if (schema := find_schema(node.op_type, opset)) is None:
+        raise InputError(f"it has no {node.op_type}")
+    if runs_in(current) and not runs_in(opset) and not schema.deprecated:  # those get a successor
+        raise InputError(f"onnxruntime has no {node.op_type} for it")
+    match node.op_type:
+        case "Scan":
+            differs = crosses(9)
+        case "PRelu":
+            differs = crosses(7) and scalar(operand(node, 1)) is None
+        case "Softmax" | "LogSoftmax" | "Hardmax":
+            differs = opset < 13 <= current and argument(node, "axis") not in (
+                -1,
+                (rank(operand(node)) or 0) - 1,
+            )
+        case "Resize" if current == 10 and argument(node, "mode") == "nearest":
+            scales = constant(operand(node, 1))
+            differs = scales is None or scales.min() < 1  # onnxruntime then rounds up
+        case _:
+            differs = False
+    if differs:
+        raise InputError(
+            f"the {node.op_type} node {node.name or node.outputs[0].name!r} would change its meaning"
+        )
+
+
+def _spell_out_broadcast(node: Node, names: Names) -> None:
+    """Before opset 7, `axis` said where the second operand lines up. Now that is always at the end."""
+    node.attributes.pop("consumed_inputs", None)
+    broadcasts, axis = node.attributes.pop("broadcast", None), node.attributes.pop("axis", None)
+    if broadcasts is None or not broadcasts.value or axis is None:
+        return
+    whole, part = map(rank, operands(node))
+    if whole is None or part is None or node.graph is None:
+        raise InputError(f"the rank of an operand of {node.outputs[0].name!r} is unknown")
+    if axes := list(range(part, whole - axis.value % whole)):
+        aligned = Value(name=names.fresh(name_of(operand(node, 1))), type=operand(node, 1).type)
+        attributes = [ir.AttrInt64s("axes", axes)]
+        node.prepend(
+            Node("", "Unsqueeze", [operand(node, 1)], attributes, outputs=[aligned], name=aligned.name)
+        )
+        node.replace_input_with(1, aligned)
+
+
+def _cut_loose(node: Node, index: int) -> Node:
+    def stand_in(value: Value, name: str) -> Value:
+        shape = dims(value)
+        sizes = None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
+        return Value(name=name, type=value.type or ir.TensorType(ir.DataType.FLOAT), shape=sizes)
+
+    inputs = [value and stand_in(value, f"{index}<{slot}") for slot, value in enumerate(node.inputs)]
+    for twin, value in zip(inputs, node.inputs, strict=True):
+        if twin and value and is_constant(value) and (tensor := value.const_value) is not None:
+            twin.const_value = tensor if tensor.size <= _LARGEST_SETTING else None
+    outputs = [stand_in(v, f"{index}>{slot}" if v.name else "") for slot, v in enumerate(node.outputs)]
+    attributes = dict(node.attributes)
+    if node.op_type == "Pad" and argument(node, "mode") != "constant":
+        attributes.pop("value", None)  # it means nothing here, and the converter would leave it in place
+    return Node("", node.op_type, inputs, list(attributes.values()), outputs=outputs)
+
+
+def _converted(nodes: Sequence[Node], current: int, opset: int) -> Sequence[Value]:
+    """The values that stand for the nodes' outputs in the new opset, in order."""
+    if not nodes:
+        return []
+    inputs = [value for node in nodes for value in operands(node)]
+    graph = ir.Graph(
+        [value for value in inputs if value.const_value is None],
+        [value for node in nodes for value in _named_outputs(node)],
+        nodes=nodes,
+        initializers=[value for value in inputs if value.const_value is not None],
+        opset_imports={"": current},
+    )
+    proto = to_proto(ir.Model(graph, ir_version=onnx.IR_VERSION))
+    return from_proto(onnx.version_converter.convert_version(proto, opset)).graph.outputs
+
+
+def _graft(node: Node, twin: Node, results: Sequence[Value], names: Names) -> None:
+    """Replace `node` by what computes `results`, the converted outputs of its `twin`."""
+    sources = list(dict.fromkeys(each for result in results for each in _ancestry(result)))
+    if not sources or (len(sources) == 1 and _spelling(sources[0]) == _spelling(twin)):
+        return
+    graph = node.graph
+    assert graph is not None
+    own = {loose.name: value for loose, value in zip(twin.inputs, node.inputs, strict=True) if loose}
+
+    def grafted(value: Value) -> Value | None:
+        if value.name not in own:
+            own[value.name] = new = Value(name=names.fresh(name_of(node.outputs[0])))
+            if value.is_initializer():
+                new.const_value = value.const_value
+                graph.register_initializer(new)
+        return own[value.name]
+
+    for source in sources:
+        inputs = [value and grafted(value) for value in source.inputs]
+        outputs = [(grafted(value) if value.name else None) or Value(name="") for value in source.outputs]
+        new = Node("", source.op_type, inputs, list(source.attributes.values()), outputs=outputs)
+        graph.insert_before(node, new)
+        new.name = new.outputs[0].name
+    new.name, new.doc_string = node.name, node.doc_string
+    new.metadata_props.update(node.metadata_props)
+    olds, heirs = _named_outputs(node), [require(own[result.name]) for result in results]
+    for old, heir in zip(olds, heirs, strict=True):
+        heir.doc_string = old.doc_string
+        heir.metadata_props.update(old.metadata_props)
+    ir.convenience.replace_nodes_and_values(graph, node, [node], [], olds, heirs)
+
+
+def _ancestry(value: Value) -> Iterator[Node]:
+    if (source := value.producer()) is not None:
+        for each in operands(source):
+            yield from _ancestry(each)
+        yield source
+
+
+def _spelling(node: Node) -> object:
+    return node.op_type, [value.name for value in operands(node)], attribute_key(node)
+
+
+def _named_outputs(node: Node) -> list[Value]:
+    return [value for value in node.outputs if value.name]

@@ -1,0 +1,145 @@
+"""Passes, how they are found and selected, and the order in which they run."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from itertools import groupby
+
+import onnx_ir as ir
+
+from fuser.errors import InputError, PassFailure, RewriteError
+from fuser.options import PRECISIONS, Options
+from fuser.reporting.report import PassRecord
+from fuser.rewriting.context import Context
+from fuser.rewriting.driver import Rewriter, Rule
+from fuser.targets import TARGETS
+
+STAGES = ("simplify", "fuse", "layout", "precision", "target")
+ENTRY_POINT_GROUP = "fuser.passes"
+_MOST_ROUNDS = 100
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@dataclass(eq=False)
+class Pass:
+    """A named change to a model. `run` edits it in place and returns the number of rewrites."""
+
+    name: str
+    stage: str
+    description: str
+    run: Callable[[ir.Model, Context], int]
+    targets: Sequence[str] = tuple(TARGETS)
+    precisions: Sequence[str] = PRECISIONS
+    """The default pipeline has the pass for these targets and precisions."""
+    late: bool = False
+    """Wait until the other exact passes have nothing left to do."""
+    opset: Callable[[Options], int] = lambda _: 0
+    """The oldest opset that the pass can work in. An older model is converted first."""
+
+    def __post_init__(self) -> None:
+        if self.stage not in STAGES:
+            raise InputError.unknown("stage", self.stage, STAGES)
+        if self.stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
+            self.targets = [each for each in self.targets if each in ("onnx", "cpu")]
+            self.precisions = [each for each in self.precisions if each in ("fp32", "int8")]
+
+    @property
+    def lossy(self) -> bool:
+        return self.stage == "precision"
+
+
+def rule_pass(
+    name: str,
+    stage: str,
+    description: str,
+    rules: Sequence[Rule],
+    *,
+    targets: Sequence[str] = tuple(TARGETS),
+    late: bool = False,
+) -> Pass:
+    """A pass that applies rules until none fires."""
+    return Pass(name, stage, description, Rewriter(rules), targets, late=late)
+
+
+@cache
+def installed_passes() -> dict[str, Pass]:
+    """The built-in passes and those of plugins, in the order of the default pipeline."""
+    found: list[Pass] = []
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda e: (e.name != "builtin", e.name)):
+        loaded = entry.load()
+        found += [loaded] if isinstance(loaded, Pass) else loaded
+    return {each.name: each for each in sorted(found, key=lambda each: STAGES.index(each.stage))}
+
+
+def select(wanted: Iterable[Pass | str] | None, options: Options) -> list[Pass]:
+    """The passes to run: those named, or the default pipeline, without the skipped ones."""
+    known = installed_passes()
+    default = [p for p in known.values() if options.target in p.targets and options.precision in p.precisions]
+
+    def resolve(item: Pass | str) -> list[Pass]:
+        if isinstance(item, Pass):
+            return [item]
+        if item in STAGES:
+            return [each for each in default if each.stage == item]
+        if item not in known:
+            raise InputError.unknown("pass", item, [*known, *STAGES])
+        return [known[item]]
+
+    chosen = default if wanted is None else [each for item in wanted for each in resolve(item)]
+    for name in set(options.skip) - {each.name for each in chosen}:
+        resolve(name)
+    return [each for each in chosen if each.name not in options.skip and each.stage not in options.skip]
+
+
+def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> None:
+    """Run the passes in order.
+
+    Each stage joins those before it in one fixed point, since its rewrites expose more of theirs. Lossy
+    passes run once, and the `target` stage starts afresh: earlier stages don't know what these two write.
+    """
+    for kind, group in groupby(passes, lambda p: p.stage if p.stage in ("precision", "target") else "exact"):
+        members = list(group)
+        if kind == "precision":
+            for each in members:
+                _run_once(model, each, context)
+            continue
+        joined: list[Pass] = []
+        settled: set[str] = set()
+        for _, stage in groupby(sorted(members, key=lambda p: p.late), lambda p: (p.stage, p.late)):
+            joined += stage
+            _run_to_fixed_point(model, joined, settled, context)
+
+
+def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], context: Context) -> None:
+    """`settled` names the passes that have found nothing to do since the last change."""
+    for _ in range(_MOST_ROUNDS):
+        busy = []
+        for each in passes:
+            if each.name in settled:
+                continue
+            if _run_once(model, each, context):
+                settled.clear()
+                busy.append(each.name)
+            else:
+                settled.add(each.name)
+        if not busy:
+            return
+    raise RewriteError(f"passes undo each other: {', '.join(busy)}")
+
+
+def _run_once(model: ir.Model, each: Pass, context: Context) -> int:
+    context.progress(f"{each.stage}: {each.name}")
+    context.record = record = context.records.setdefault(each.name, PassRecord(each.stage))
+    record.refused.clear()  # only what is still refused at the end is worth reporting
+    start = time.perf_counter()
+    try:
+        rewrites = each.run(model, context)
+    except _BUGS as error:
+        if each.lossy or installed_passes().get(each.name) is not each:
+            raise  # the author of a pass that is handed in wants the traceback
+        raise PassFailure(each.name, repr(error)) from error
+    record.seconds += time.perf_counter() - start
+    record.rewrites += rewrites
+    return rewrites

@@ -1,0 +1,1 @@
+"""The check that two models give the same answers."""

@@ -1,0 +1,1 @@
+"""The recognisers and builders that passes share."""

@@ -1,0 +1,75 @@
+"""Softmax pays for each row, so over a short axis plain elementwise operators are faster."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuser import (
+    KEEP,
+    AnyOf,
+    DataType,
+    Node,
+    Op,
+    Patch,
+    Value,
+    argument,
+    dims,
+    operand,
+    rank,
+    require,
+    rule,
+    rule_pass,
+    size_of,
+)
+
+from ..common.layers import Layer
+
+_LONGEST_AXIS = 16
+_LOGITS = Op("Softmax", AnyOf(Op("Transpose", "x", name="transpose"), "x"), name="softmax")
+
+
+@rule(_LOGITS)
+def two_classes_from_differences(patch: Patch, x: Value, transpose: Node | None, softmax: Node) -> Value:
+    """softmax(a, b) = 1 / (1 + exp(b - a, a - b)), and the Conv before can compute the differences"""
+    layer = require(Layer.ending_at(x))
+    require(
+        layer.outputs == 2 and layer.groups == 1 and bool(layer.kernel) and np.isfinite(layer.offsets).all()
+    )
+    require(_axis_in(x, transpose, softmax) == 1 and patch.context.options.precision in ("fp32", "int8"))
+    patch.take(*layer.nodes)
+    patch.choose()
+    weights, bias = layer.weights.astype(np.float64), layer.offsets
+    differences = replace(layer, weights=weights[::-1] - weights, bias=bias[::-1] - bias).build(patch)
+    if transpose:
+        differences = patch.like(transpose, differences)
+    # Not Sigmoid: the runtime's rounds small probabilities to zero.
+    return patch.op("Reciprocal", patch.op("Add", patch.op("Exp", differences), 1.0))
+
+
+@rule(_LOGITS)
+def spell_out_short_softmax(patch: Patch, x: Value, transpose: Node | None, softmax: Node) -> Value:
+    """softmax(x) = e / sum(e), where e = exp(x - max(x))"""
+    axis = _axis_in(x, transpose, softmax)
+    require(x.dtype == DataType.FLOAT and require(size_of(x, axis)) <= _LONGEST_AXIS)
+    require(any(size != 1 for size in require(dims(x))[axis + 1 :]))
+    patch.choose(default=KEEP)
+    exponential = patch.op("Exp", patch.op("Sub", x, patch.op("ReduceMax", x, axes=[axis])))
+    result = patch.op("Div", exponential, patch.op("ReduceSum", exponential, axes=[axis]))
+    return patch.like(transpose, result) if transpose else result
+
+
+def _axis_in(x: Value, transpose: Node | None, softmax: Node) -> int:
+    """The axis of x that is normalised."""
+    count = require(rank(x))
+    axis: int = argument(softmax, "axis") % max(count, 1)
+    if (softmax.version or 0) < 13:  # normalises over all the axes from there on
+        require(all(size == 1 for size in require(dims(operand(softmax)))[axis + 1 :]))
+    return argument(transpose, "perm", range(count)[::-1])[axis] if transpose else axis
+
+
+PASS = rule_pass(
+    "short-softmax",
+    "layout",
+    "Spell out a Softmax over a short axis that is not the last, where that measures faster.",
+    [two_classes_from_differences, spell_out_short_softmax],
+)

@@ -14,10 +14,13 @@ def parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     build = commands.add_parser("build", help="write a generated sample model")
     build.add_argument("name", choices=SAMPLES)
+    build.add_argument("out", type=Path, help="the .onnx file to write")
     fetch = commands.add_parser("fetch", help="download or export a trained model")
-    fetch.add_argument("name", help="a zoo or breadth model, such as ocr4-det")
+    fetch.add_argument("name", help="a trained model, such as resnet50 or ocr4-det")
+    fetch.add_argument(
+        "out", type=Path, nargs="?", help="the .onnx file to write (default: print the cached one)"
+    )
     for command in (build, fetch):
-        command.add_argument("out", type=Path, help="the .onnx file to write")
         command.add_argument("--samples", type=Path, metavar="DIR", help="also write .npz inputs here")
         command.add_argument("--count", type=int, default=32, help="how many inputs (default: 32)")
         command.add_argument("--seed", type=int, default=0)
@@ -30,23 +33,25 @@ def build(name: str, out: Path) -> FeedSource:
     return SAMPLES[name]
 
 
-def fetch(name: str, out: Path) -> FeedSource:
+def fetch(name: str, out: Path | None) -> FeedSource:
     # Imported here so that `build` needs only onnx and numpy.
-    from .breadth import BREADTH
-    from .zoo import ZOO
+    from .catalogue import MODELS
 
-    trained = ZOO | BREADTH
-    if name not in trained:
-        raise FetchError(f"unknown model {name!r}; choose from {', '.join(trained)}")
-    shutil.copyfile(trained[name].path(), out)
-    return trained[name]
+    if name not in MODELS:
+        raise FetchError(f"unknown model {name!r}; choose from {', '.join(MODELS)}")
+    if out:
+        shutil.copyfile(MODELS[name].path(), out)
+    else:
+        print(MODELS[name].path())
+    return MODELS[name]
 
 
 def main() -> None:
     arguments = parse_arguments()
     write = build if arguments.command == "build" else fetch
     try:
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
+        if arguments.out:
+            arguments.out.parent.mkdir(parents=True, exist_ok=True)
         model = write(arguments.name, arguments.out)
         if arguments.samples:
             save_feeds(model.feeds(arguments.count, arguments.seed, arguments.scale), arguments.samples)

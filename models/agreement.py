@@ -1,9 +1,9 @@
-"""How far two runs of a model give the same answers, from 0 to 1.
+"""How far two runs of a model give the same answers: from 0 to 1, unless a measure names its unit.
 
 Each measure takes the expected and the actual run: for every sample, the list of the model's outputs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import TypeAlias
@@ -29,6 +29,11 @@ def paired_rows(expected: Run, actual: Run, output: int = 0) -> Iterator[tuple[A
         yield from zip(wanted, got, strict=True)
 
 
+def paired_tokens(expected: Run, actual: Run) -> Iterator[tuple[Array, Array]]:
+    for wanted, got in paired_rows(expected, actual):
+        yield from zip(wanted, got, strict=True)
+
+
 def map_iou(expected: Run, actual: Run, *, output: int = 0, channel: int | slice = slice(None)) -> float:
     """Intersection over union of thresholded maps, pooled so that a nearly empty map can't dominate."""
     intersection = union = 0
@@ -39,12 +44,28 @@ def map_iou(expected: Run, actual: Run, *, output: int = 0, channel: int | slice
     return intersection / union if union else 1.0
 
 
-def top1(expected: Run, actual: Run, *, output: int = 0) -> float:
-    rows = paired_rows(expected, actual, output)
+def chooses(scores: Array, label: int | np.integer) -> bool:
     # The argmax of NaNs is class 0, which would pass for an answer.
-    return float(
-        np.mean([np.isfinite(got).all() and wanted.argmax() == got.argmax() for wanted, got in rows])
-    )
+    return bool(np.isfinite(scores).all() and scores.argmax() == label)
+
+
+def same_choices(pairs: Iterable[tuple[Array, Array]]) -> float:
+    return float(np.mean([chooses(got, wanted.argmax()) for wanted, got in pairs]))
+
+
+def top1(expected: Run, actual: Run, *, output: int = 0) -> float:
+    return same_choices(paired_rows(expected, actual, output))
+
+
+def next_tokens(expected: Run, actual: Run) -> float:
+    """The share of sequences that greedy decoding continues with the same token."""
+    return same_choices((wanted[-1], got[-1]) for wanted, got in paired_rows(expected, actual))
+
+
+def accuracy(run: Run, labels: Sequence[int]) -> float:
+    """Top-1 accuracy against the true label of every row."""
+    rows = (row for outputs in run for row in outputs[0])
+    return float(np.mean([chooses(row, label) for row, label in zip(rows, labels, strict=True)]))
 
 
 def ctc_decode(scores: Array) -> list[int]:
@@ -59,11 +80,56 @@ def text_similarity(expected: Run, actual: Run) -> float:
     return float(np.mean([matcher.ratio() for matcher in matchers]))
 
 
-def pooled_cosine(expected: Run, actual: Run) -> float:
-    """Cosine of the embeddings averaged over tokens, none of which may be padding."""
+def mean_cosine(pairs: Iterable[tuple[Array, Array]]) -> float:
     cosines = []
-    for pair in paired_rows(expected, actual):
-        wanted, got = (tokens.mean(axis=0, dtype=np.float64) for tokens in pair)
+    for pair in pairs:
+        wanted, got = (vector.ravel().astype(np.float64) for vector in pair)
         norms = np.linalg.norm(wanted) * np.linalg.norm(got)
         cosines.append(wanted @ got / norms if 0 < norms < np.inf else 0.0)
     return float(np.mean(cosines))
+
+
+def cosine(expected: Run, actual: Run, *, output: int = 0) -> float:
+    """Cosine of each row of the batch as a whole."""
+    return mean_cosine(paired_rows(expected, actual, output))
+
+
+def pooled_cosine(expected: Run, actual: Run) -> float:
+    """Cosine of the embeddings averaged over tokens, none of which may be padding."""
+    return mean_cosine(
+        (wanted.mean(axis=0), got.mean(axis=0)) for wanted, got in paired_rows(expected, actual)
+    )
+
+
+def first_token_cosine(expected: Run, actual: Run) -> float:
+    return mean_cosine((wanted[0], got[0]) for wanted, got in paired_rows(expected, actual))
+
+
+def psnr(expected: Run, actual: Run) -> float:
+    """Peak signal to noise in dB, over all pixels of images that are clipped to between 0 and 1."""
+    errors = [
+        float(np.mean((wanted.clip(0, 1) - got.clip(0, 1)) ** 2)) for wanted, got in paired(expected, actual)
+    ]
+    return decibels(1, float(np.mean(errors)))
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not np.isfinite(noise):
+        return -np.inf
+    return float(10 * np.log10(signal / noise)) if noise else np.inf
+
+
+def kl_divergence(expected: Run, actual: Run) -> float:
+    """In nats per token, at every position that has logits. Lower is better."""
+    divergences = []
+    for pair in paired_tokens(expected, actual):
+        if not np.isfinite(pair[1]).all():
+            return np.inf
+        wanted, got = (log_softmax(logits) for logits in pair)
+        divergences.append(np.exp(wanted) @ (wanted - got))
+    return float(np.mean(divergences))
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))

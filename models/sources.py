@@ -21,8 +21,22 @@ def cache_folder() -> Path:
 
 
 class Source(ABC):
+    @abstractmethod
+    def path(self) -> Path: ...
+
+
+@dataclass(frozen=True)
+class FolderFile(Source):
+    folder: Source
+    file: str
+
     def path(self) -> Path:
-        """The cached file, made on first use. It appears whole or not at all, and must not be edited."""
+        return self.folder.path() / self.file
+
+
+class CachedSource(Source):
+    def path(self) -> Path:
+        """The cached file or folder, made on first use. It appears whole or not at all; don't edit it."""
         cached = cache_folder() / self.cache_name()
         if not cached.exists():
             cached.parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +54,7 @@ class Source(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PinnedFile(Source):
+class PinnedFile(CachedSource):
     file: str
     sha256: str
 

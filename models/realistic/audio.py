@@ -1,28 +1,19 @@
 """Speech spoken by the Piper voice, for models that listen."""
 
-from functools import cache
-
 import numpy as np
-import onnxruntime
 from scipy import signal
 
 from ..feeds import Array, Feed, Rng, scaled
-from ..sources import Source
+from ..sources import HubRepository, Source
+from .originals import load_session
 from .speech import PIPER_CONFIG, PIPER_VOICE, load_json, piper_feed
 
 RATE = 16000
 VAD_CHUNK, VAD_CONTEXT = 512, 64
 MEL_BANDS, MEL_WINDOW, MEL_HOP, MEL_FRAMES = 80, 400, 160, 3000
+WHISPER_TINY = HubRepository("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af")
 # Start of transcript, English, transcribe, no timestamps.
-WHISPER_PROMPT = [50258, 50259, 50359, 50363]
-
-
-@cache
-def load_session(source: Source) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    # A single thread leaves no pool behind to disturb later timings.
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(source.path(), options, providers=["CPUExecutionProvider"])
+WHISPER_PROMPT = (50258, 50259, 50359, 50363)
 
 
 def utterance(rng: Rng) -> Array:

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
 
-from ..feeds import Rng
-
-Item = TypeVar("Item")
+from ..feeds import Item, Rng
 
 # People, things, verbs and places, each separated by spaces.
 TOPICS = [

@@ -32,10 +32,15 @@ def maybe_mirrored(rng: Rng, image: Image.Image) -> Image.Image:
     return ImageOps.mirror(image) if rng.random() < 0.5 else image
 
 
+def pixels(image: Image.Image) -> Array:
+    """From 0 to 1."""
+    return np.asarray(image, np.float32) / 255
+
+
 def captured(rng: Rng, image: Image.Image) -> Array:
     """RGB pixels from 0 to 1, with a camera's slight blur and noise."""
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.7))))
-    noisy = pixels + rng.uniform(0, 4) * rng.standard_normal(pixels.shape, np.float32)
+    blurred = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.7))))
+    noisy = blurred + rng.uniform(0, 4) * rng.standard_normal(blurred.shape, np.float32)
     return np.asarray(noisy.round().clip(0, 255) / 255, np.float32)
 
 
@@ -48,8 +53,8 @@ def normalized_batch(
 
 def classifier_feed(rng: Rng, scale: float) -> Feed:
     """For ImageNet classifiers that take any size."""
-    pixels = captured(rng, photograph(rng, scaled(224, scale, 32)))
-    return {"pixel_values": normalized_batch([pixels], IMAGENET_MEAN, IMAGENET_STD)}
+    image = captured(rng, photograph(rng, scaled(224, scale, 32)))
+    return {"pixel_values": normalized_batch([image], IMAGENET_MEAN, IMAGENET_STD)}
 
 
 def vit_feed(rng: Rng, scale: float) -> Feed:

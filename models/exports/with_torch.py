@@ -7,21 +7,22 @@ import timm
 import torch
 import transformers
 
-from .checkpoints import Checkpoint
+from . import Checkpoint
 
 TORCHSCRIPT_OPSET = 17
 
 
-class Logits(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+class OneOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Gives a transformers model the positional tensors in, and one tensor out, that both exporters take."""
 
-    def __init__(self, model: Any, input_names: list[str]) -> None:
+    def __init__(self, model: Any, input_names: list[str], output: str) -> None:
         super().__init__()
         self.model = model
         self.input_names = input_names
+        self.output = output
 
     def forward(self, first: Any, second: Any = None, third: Any = None) -> Any:
-        return self.model(**dict(zip(self.input_names, (first, second, third), strict=False))).logits
+        return self.model(**dict(zip(self.input_names, (first, second, third), strict=False)))[self.output]
 
 
 def load(checkpoint: Checkpoint) -> Any:
@@ -30,14 +31,14 @@ def load(checkpoint: Checkpoint) -> Any:
         return timm.create_model(f"hf-hub:{name}@{revision}", pretrained=True)
     model = getattr(transformers, checkpoint.transformers_class).from_pretrained(name, revision=revision)
     model.config.use_cache = False
-    return Logits(model, list(checkpoint.dynamic_axes))
+    return OneOutput(model, list(checkpoint.dynamic_axes), checkpoint.output)
 
 
 def export(checkpoint: Checkpoint, path: Path, *, dynamo: bool) -> None:
     axes = checkpoint.dynamic_axes
-    # A batch of two, because the exporters take a dimension of one for a constant.
-    feeds = checkpoint.feeds(2)
-    example = tuple(torch.cat([torch.from_numpy(feed[name]) for feed in feeds]) for name in axes)
+    # Twice the batch, because the exporters take a dimension of one for a constant.
+    (feed,) = checkpoint.feeds(1)
+    example = tuple(torch.cat([torch.from_numpy(feed[name])] * 2) for name in axes)
     options: dict[str, Any] = (
         {"dynamic_shapes": tuple(axes.values()), "external_data": False, "verbose": False}
         if dynamo
@@ -45,5 +46,11 @@ def export(checkpoint: Checkpoint, path: Path, *, dynamo: bool) -> None:
     )
     model = load(checkpoint).eval()
     torch.onnx.export(
-        model, example, path, input_names=list(axes), output_names=["logits"], dynamo=dynamo, **options
+        model,
+        example,
+        path,
+        input_names=list(axes),
+        output_names=[checkpoint.output],
+        dynamo=dynamo,
+        **options,
     )

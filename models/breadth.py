@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from ..realistic import audio, images, speech, tokens
-from ..sources import HubFile, HubRepository, PackageFile
-from ..trained import ZooModel
-from .checkpoints import EXPORTERS, Checkpoint, TorchExport
+from .exports import EXPORTERS, Checkpoint, TorchExport
+from .realistic import audio, images, speech, tokens
+from .sources import HubFile, HubRepository, PackageFile
+from .trained import ZooModel
 
 SILERO = PackageFile(
     "silero-vad==6.3",
@@ -54,7 +54,7 @@ CHECKPOINTS = {
         make_feed=partial(tokens.decoder_feed, DISTILGPT2_TOKENIZER),
     ),
     "whisper-tiny": Checkpoint(
-        repository=HubRepository("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"),
+        repository=audio.WHISPER_TINY,
         transformers_class="WhisperForConditionalGeneration",
         dynamic_axes={
             "input_features": {0: "batch"},

@@ -1,0 +1,13 @@
+"""Every trained model, by set and by name."""
+
+from .breadth import BREADTH
+from .common import COMMON
+from .trained import ZooModel
+from .zoo import ZOO
+
+SETS: dict[str, dict[str, ZooModel]] = {
+    "common": COMMON,
+    "zoo": ZOO,
+    "breadth": BREADTH,
+}
+MODELS: dict[str, ZooModel] = {name: model for models in SETS.values() for name, model in models.items()}

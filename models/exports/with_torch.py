@@ -1,5 +1,7 @@
 """Exports a checkpoint with one of torch's two exporters."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,19 @@ def load(checkpoint: Checkpoint) -> Any:
     return OneOutput(model, list(checkpoint.dynamic_axes), checkpoint.output)
 
 
+@contextmanager
+def traceable_masks() -> Iterator[None]:
+    """Borrows optimum's causal mask: transformers builds its own with vmap, which TorchScript can't trace."""
+    from optimum.exporters.onnx.model_patcher import sdpa_mask_without_vmap
+
+    masks = transformers.masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
+    masks["sdpa"] = sdpa_mask_without_vmap
+    try:
+        yield
+    finally:
+        del masks["sdpa"]
+
+
 def export(checkpoint: Checkpoint, path: Path, *, dynamo: bool) -> None:
     axes = checkpoint.dynamic_axes
     # Twice the batch, because the exporters take a dimension of one for a constant.
@@ -45,12 +60,13 @@ def export(checkpoint: Checkpoint, path: Path, *, dynamo: bool) -> None:
         else {"dynamic_axes": axes, "opset_version": TORCHSCRIPT_OPSET}
     )
     model = load(checkpoint).eval()
-    torch.onnx.export(
-        model,
-        example,
-        path,
-        input_names=list(axes),
-        output_names=[checkpoint.output],
-        dynamo=dynamo,
-        **options,
-    )
+    with nullcontext() if dynamo else traceable_masks():
+        torch.onnx.export(
+            model,
+            example,
+            path,
+            input_names=list(axes),
+            output_names=[checkpoint.output],
+            dynamo=dynamo,
+            **options,
+        )

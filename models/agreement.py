@@ -17,6 +17,8 @@ Agreement: TypeAlias = Callable[[Run, Run], float]
 
 MAP_THRESHOLD = 0.3
 CTC_BLANK = 0
+VOICED = 0.5
+QUARTER_TONE = 2 ** (1 / 24)
 
 
 def paired(expected: Run, actual: Run, output: int = 0) -> Iterator[tuple[Array, Array]]:
@@ -72,7 +74,9 @@ def ctc_decode(scores: Array) -> list[int]:
     return [int(label) for label, _ in groupby(scores.argmax(axis=-1)) if label != CTC_BLANK]
 
 
-def text_similarity(expected: Run, actual: Run) -> float:
+def text_similarity(expected: Run, actual: Run, *, time_first: bool = False) -> float:
+    if time_first:
+        expected, actual = ([[outputs[0].swapaxes(0, 1)] for outputs in run] for run in (expected, actual))
     matchers = (
         SequenceMatcher(a=ctc_decode(wanted), b=ctc_decode(got), autojunk=False)
         for wanted, got in paired_rows(expected, actual)
@@ -85,7 +89,7 @@ def mean_cosine(pairs: Iterable[tuple[Array, Array]]) -> float:
     for pair in pairs:
         wanted, got = (vector.ravel().astype(np.float64) for vector in pair)
         norms = np.linalg.norm(wanted) * np.linalg.norm(got)
-        cosines.append(wanted @ got / norms if 0 < norms < np.inf else 0.0)
+        cosines.append(float(wanted @ got / norms) if 0 < norms < np.inf else 0.0)
     return float(np.mean(cosines))
 
 
@@ -133,3 +137,42 @@ def kl_divergence(expected: Run, actual: Run) -> float:
 def log_softmax(logits: Array) -> Array:
     shifted = logits.astype(np.float64) - logits.max()
     return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+
+
+def snr(expected: Run, actual: Run) -> float:
+    """Signal to noise in dB, over all samples."""
+    pairs = list(paired(expected, actual))
+    return decibels(
+        sum(float(np.sum(wanted**2)) for wanted, _ in pairs),
+        sum(float(np.sum((wanted - got) ** 2)) for wanted, got in pairs),
+    )
+
+
+def mean_distance(pairs: Iterable[tuple[Array, Array]]) -> float:
+    distance = float(np.mean([np.abs(wanted - got).mean() for wanted, got in pairs]))
+    return np.inf if np.isnan(distance) else distance
+
+
+def absolute_error(expected: Run, actual: Run) -> float:
+    """The mean, in the output's own unit. Lower is better."""
+    return mean_distance(paired(expected, actual))
+
+
+def log_odds_error(expected: Run, actual: Run) -> float:
+    """For two probabilities, of which the same one nearly always wins. Lower is better."""
+
+    def log_odds(probabilities: Array) -> Array:
+        return np.asarray(np.diff(np.log(probabilities.clip(1e-6))))
+
+    return mean_distance((log_odds(wanted), log_odds(got)) for wanted, got in paired(expected, actual))
+
+
+def pitch_agreement(expected: Run, actual: Run) -> float:
+    """Of the frames that either run finds voiced, the share that both do, within a quarter tone."""
+    same = voiced = 0
+    for (wanted, wanted_confidence), (got, got_confidence) in zip(expected, actual, strict=True):
+        first, second = wanted_confidence >= VOICED, got_confidence >= VOICED
+        in_tune = np.maximum(wanted, got) < QUARTER_TONE * np.minimum(wanted, got)
+        same += int((first & second & in_tune).sum())
+        voiced += int((first | second).sum())
+    return same / voiced if voiced else 1.0

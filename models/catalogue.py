@@ -2,11 +2,16 @@
 
 from .breadth import BREADTH
 from .common import COMMON
+from .more import MORE, UNSEEN
 from .trained import ZooModel
+from .transformers import TRANSFORMERS
 from .zoo import ZOO
 
 SETS: dict[str, dict[str, ZooModel]] = {
     "common": COMMON,
+    "transformers": TRANSFORMERS,
+    "more": MORE,
+    "unseen": UNSEEN,
     "zoo": ZOO,
     "breadth": BREADTH,
 }

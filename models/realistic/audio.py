@@ -35,21 +35,26 @@ def vad_feed(detector: Source, rng: Rng, scale: float) -> Feed:
     return feed
 
 
-def mel_filters() -> Array:
+def mel_filters(bands: int, window: int) -> Array:
     """Slaney's filters: triangles of equal area, evenly spaced below 1 kHz and logarithmically above."""
     knee, log_step = 15, np.log(6.4) / 27
-    mels = np.linspace(0, knee + np.log(RATE / 2 / 1000) / log_step, MEL_BANDS + 2)
+    mels = np.linspace(0, knee + np.log(RATE / 2 / 1000) / log_step, bands + 2)
     edges = np.where(mels < knee, 1000 * mels / knee, 1000 * np.exp(log_step * (mels - knee)))
-    bins = np.fft.rfftfreq(MEL_WINDOW, 1 / RATE)
+    bins = np.fft.rfftfreq(window, 1 / RATE)
     triangles = np.lib.stride_tricks.sliding_window_view(edges, 3)
     return np.stack([np.interp(bins, corners, [0, 2 / np.ptp(corners), 0]) for corners in triangles])
 
 
+def spectrogram(audio: Array, window: Array, hop: int) -> Array:
+    """Complex frames, centred on every `hop`-th sample."""
+    padded = np.pad(audio, len(window) // 2, mode="reflect")
+    return np.fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, len(window))[::hop] * window)
+
+
 def whisper_log_mel(audio: Array) -> Array:
-    padded = np.pad(np.pad(audio, (0, MEL_FRAMES * MEL_HOP - len(audio))), MEL_WINDOW // 2, mode="reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, MEL_WINDOW)[::MEL_HOP][:MEL_FRAMES]
-    power = np.abs(np.fft.rfft(frames * signal.get_window("hann", MEL_WINDOW))) ** 2
-    log_mel = np.log10(np.maximum(mel_filters() @ power.T, 1e-10))
+    padded = np.pad(audio, (0, MEL_FRAMES * MEL_HOP - len(audio)))
+    power = np.abs(spectrogram(padded, signal.get_window("hann", MEL_WINDOW), MEL_HOP)[:MEL_FRAMES]) ** 2
+    log_mel = np.log10(np.maximum(mel_filters(MEL_BANDS, MEL_WINDOW) @ power.T, 1e-10))
     return np.asarray((np.maximum(log_mel, log_mel.max() - 8) + 4) / 4, np.float32)
 
 

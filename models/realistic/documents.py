@@ -67,14 +67,21 @@ def padded_line(rng: Rng, line: Image.Image, width: int) -> Array:
     return np.pad(normalized_batch([scanned(rng, line)]), [(0, 0)] * 3 + [(0, width - line.width)])
 
 
-def detector_feed(rng: Rng, scale: float) -> Feed:
-    return {"x": normalized_batch([scanned(rng, render_page(rng, scaled(640, scale, 32)))])}
+def detector_feed(rng: Rng, scale: float, **normalization: tuple[float, ...]) -> Feed:
+    return {"x": normalized_batch([scanned(rng, render_page(rng, scaled(640, scale, 32)))], **normalization)}
 
 
 def recognizer_feed(rng: Rng, scale: float) -> Feed:
     width = scaled(320, scale, 16)
     line, _ = render_line(rng, width)
     return {"x": padded_line(rng, line, width)}
+
+
+def low_recognizer_feed(rng: Rng, scale: float) -> Feed:
+    """For the older recognizers, whose lines are 32 pixels high."""
+    width = scaled(320, scale, 16)
+    line, _ = render_line(rng, width * LINE_HEIGHT // 32)
+    return {"x": padded_line(rng, line.resize((line.width * 32 // LINE_HEIGHT, 32)), width)}
 
 
 def line_direction_feed(rng: Rng, scale: float) -> Feed:

@@ -47,15 +47,15 @@ def masked(rows: list[list[int]]) -> Feed:
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
 
 
-def padded_feed(tokenizer: Source, draw: Draw, scale: float, *, batch: int = 8, prefix: str = "") -> Feed:
-    return masked([encode(tokenizer, prefix + text) for text in draw.take(fortunes(), scaled(batch, scale))])
+def padded_feed(tokenizer: Source, draw: Draw, scale: float) -> Feed:
+    return masked([encode(tokenizer, text) for text in draw.take(fortunes(), scaled(8, scale))])
 
 
-def unpadded_feed(tokenizer: Source, draw: Draw, scale: float) -> Feed:
+def unpadded_feed(tokenizer: Source, draw: Draw, scale: float, *, batch: int = 8, prefix: str = "") -> Feed:
     """Rows of 64 tokens each: enough quotations, cut short but for the closing token."""
     rows = []
-    for text in draw.take(fortunes(), scaled(8, scale)):
-        while len(ids := encode(tokenizer, text)) < 64:
+    for text in draw.take(fortunes(), scaled(batch, scale)):
+        while len(ids := encode(tokenizer, prefix + text)) < 64:
             text += " " + pick(draw, draw.share(fortunes()))
         rows.append(ids[:63] + ids[-1:])
     return masked(rows)

@@ -4,11 +4,12 @@ import os
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from ..feeds import Array, Draw, Feed, scaled
 from ..sources import FetchError
-from .images import IMAGENET_MEAN, IMAGENET_STD, normalized_batch, pixels
+from .images import IMAGENET_MEAN, IMAGENET_STD, normalized_batch, pixels, unit_batch
 
 CLASSES = range(1000)
 REPOSITORY = "EliSchwartz/imagenet-sample-images"
@@ -65,9 +66,18 @@ def tile(draw: Draw, side: int) -> Array:
     extent = min(side, *whole.size)
     left, top = (int(draw.integers(size - extent + 1)) for size in whole.size)
     part = whole.crop((left, top, left + extent, top + extent)).resize((side, side))
-    return normalized_batch([pixels(part)], (0,), (1,))
+    return unit_batch(part)
 
 
 def waifu2x_feed(draw: Draw, scale: float, *, name: str = "input", margin: int = 7) -> Feed:
     """A BGR tile with the margin that the unpadded convolutions consume."""
     return {name: tile(draw, scaled(128, scale, 4) + 2 * margin)[:, ::-1].copy()}
+
+
+def caffe_feed(draw: Draw, scale: float) -> Feed:
+    """Channels last: BGR from 0 to 255, less ImageNet's mean."""
+    squares = (
+        load_photo(label).resize((256, 256), Image.Resampling.BILINEAR) for label in labels(draw, scale)
+    )
+    crops = np.array([np.asarray(square)[16:-16, 16:-16, ::-1] for square in squares], np.float32)
+    return {"input:0": crops - np.array([104, 117, 123], np.float32)}

@@ -51,6 +51,11 @@ def normalized_batch(
     return np.ascontiguousarray(((np.stack(images) - mean) / std).transpose(0, 3, 1, 2), np.float32)
 
 
+def unit_batch(image: Image.Image) -> Array:
+    """A batch of one, from 0 to 1."""
+    return normalized_batch([pixels(image)], (0,), (1,))
+
+
 def classifier_feed(rng: Rng, scale: float) -> Feed:
     """For ImageNet classifiers that take any size."""
     image = captured(rng, photograph(rng, scaled(224, scale, 32)))

@@ -36,6 +36,10 @@ class RunError(Exception):
     """The runtime could not load or run a model."""
 
 
+class RunTimeout(RunError):
+    """A run did not end in time, as when a Loop is endless."""
+
+
 class Refusal(Exception):
     """A rule does not apply to this match. The message, if any, goes into the report."""
 

@@ -14,6 +14,9 @@ TENSOR_ELEMENTS = 2**36
 SAMPLE_BYTES = 2**32
 """One array of a sample, given or generated."""
 
+RUN_SECONDS = 600.0
+"""Loading a model, or one run of it."""
+
 # Past these, weights go through files.
 ONE_FILE_BYTES = 2**31 - 2**24
 """Protobuf's limit, less a margin. A larger model keeps its weights in a second file."""

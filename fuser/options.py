@@ -1,8 +1,10 @@
 """The settings of one optimization. Each is a keyword of `optimize` and an option of the command."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from typing import Any
 
 from fuser.errors import InputError
@@ -11,6 +13,9 @@ from fuser.targets import TARGETS
 PathLike = str | os.PathLike[str]
 Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 """The error of one sample, given the original's outputs and the result's, by name."""
+Progress = Callable[[str], None]
+"""Receives a short line on what is being done now."""
+
 METRICS = ("auto", "max", "cosine", "top1", "iou")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 
@@ -58,3 +63,59 @@ class Options:
         unrecorded = ("samples", "tune", "plan", "verify", "strict")
         settings = vars(self).items()
         return {name: each for name, each in settings if name not in unrecorded and not callable(each)}
+
+
+_LISTS = ("skip", "block_ops", "block_nodes", "allow_ops")
+_KINDS: dict[str, tuple[Any, str]] = {
+    "target": (str, "a name"),
+    "precision": (str, "a name"),
+    "plan": (str | os.PathLike, "a path"),
+    "tolerance": (Real, "a number"),
+    "opset": (Integral, "a whole number"),
+    "threads": (Integral, "a whole number"),
+} | {each.name: (Integral, "True or False") for each in fields(Options) if each.type is bool}
+
+
+def parse_options(
+    keywords: Mapping[str, Any], allowed: Iterable[str] = (), defaults: Mapping[str, Any] | None = None
+) -> Options:
+    """None stands for an option's default. `allowed` narrows the options to those that a caller heeds."""
+    known = list(allowed) or [each.name for each in fields(Options)]
+    given = {}
+    for name, value in (*(defaults or {}).items(), *keywords.items()):
+        if name not in known:
+            raise InputError.unknown("option", name, known)
+        if value is not None:
+            given[name] = _parse(name, value)
+    return Options(**given)
+
+
+def listed(items: Any) -> list[Any]:
+    """A list of a list, of a single item, or of names separated by commas."""
+    if isinstance(items, str):
+        return [name.strip() for name in items.split(",") if name.strip()]
+    return list(items) if isinstance(items, Iterable) else [items]
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name in _LISTS:
+        return tuple(str(getattr(item, "name", item)) for item in listed(value))
+    if name == "shape":
+        return _shapes(value)
+    if name == "metric" and not (isinstance(value, str) or callable(value)):
+        raise InputError(f"metric must be a name or a function, not {value!r}")
+    if name in _KINDS and not isinstance(value, _KINDS[name][0]):
+        raise InputError(f"{name} must be {_KINDS[name][1]}, not {value!r}")
+    return int(value) if name in ("opset", "threads") else value
+
+
+def _shapes(given: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(given, Mapping):
+        given = dict(str(item).rpartition("=")[::2] for item in listed(given))
+    shapes = {}
+    for name, sizes in given.items():
+        spelled = sizes if isinstance(sizes, str) else "x".join(map(str, listed(sizes)))
+        if not name or not re.fullmatch(r"([0-9]{1,18}(x[0-9]{1,18})*)?", spelled):
+            raise InputError("--shape takes an input's name and its sizes, as in x=1x3x640x640")
+        shapes[name] = tuple(map(int, re.findall("[0-9]+", spelled)))
+    return shapes

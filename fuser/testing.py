@@ -6,7 +6,7 @@ from typing import Any
 
 from fuser.analysis.inspection import inspect
 from fuser.files.sources import Source, label
-from fuser.optimizer.keywords import listed
+from fuser.options import listed
 from fuser.reporting.summary import comparison_facts
 from fuser.text import printable
 from fuser.verify.comparison import Comparison, compare
@@ -18,7 +18,8 @@ def assert_same_answers(reference: Source, model: Source, **options: Any) -> Com
     found = compare(reference, model, **{"timed": options.get("min_speedup") is not None, **options})
     if not found.passed:
         facts = (f"{fact.label}: {fact.text}" for fact in comparison_facts(found))
-        verdict = "is too slow beside" if found.same else "does not answer like"
+        verdict = "could not be compared with" if found.doubt else "does not answer like"
+        verdict = "is too slow beside" if found.same else verdict
         raise _failure(f"{label(model)} {verdict} {label(reference)}", facts)
     return found
 

@@ -15,13 +15,13 @@ def rewritten_with(model, passes, option, settings):
         return option if option in choice.options else choice.options[1]
 
     result, _ = run_with_choices(model, select(passes, options), options, choose)
-    onnx.checker.check_model(result, full_check=True)
     return result
 
 
 def forced(model, *passes, option=None, feeds=None, **settings):
     """Also require the same answers."""
     result = rewritten_with(model, passes, option, settings)
+    onnx.checker.check_model(result, full_check=True)
     for each in feeds or [random_feeds(model, 5), random_feeds(model, 8, seed=1)]:
         assert_same_answers(model, result, each)
     return result

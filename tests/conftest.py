@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from typing import NamedTuple
 
@@ -20,8 +21,11 @@ def command(capfd, monkeypatch, tmp_path):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fuser", *map(os.fspath, arguments)])
+        handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
         with pytest.raises(SystemExit) as stop:
             main()
+        for each in handlers.items():
+            signal.signal(*each)
         return Outcome(stop.value.code, *capfd.readouterr())
 
     return run

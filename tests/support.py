@@ -7,9 +7,9 @@ import onnx
 import onnxruntime as ort
 
 import fuser
-from fuser.files import from_proto, to_proto
-from fuser.reporting.report import Decision
-from fuser.rewriting.choices import Decisions
+from fuser import files
+from fuser.files import Transaction, from_proto, to_proto
+from fuser.rewriting.choices import Decision, Decisions
 from fuser.rewriting.pass_manager import run_passes
 from fuser.runtime import Runtime
 from fuser.samples import Samples
@@ -92,3 +92,8 @@ def ops(model):
 
 def op_counts(model):
     return Counter(ops(model))
+
+
+def save(model, path):
+    with Transaction() as transaction:
+        files.save(model, path, transaction)

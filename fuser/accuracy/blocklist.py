@@ -8,13 +8,8 @@ import onnx_ir as ir
 
 from fuser.errors import InputError
 from fuser.graph.names import stem_of
-from fuser.graph.queries import name_of, walk
+from fuser.graph.queries import walk
 from fuser.options import Options
-
-
-def label(node: ir.Node) -> str:
-    """What reports and --block-nodes call a node: its name, or else its first output's."""
-    return node.name or name_of(node.outputs[0])
 
 
 class Blocklist:

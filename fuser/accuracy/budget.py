@@ -12,14 +12,16 @@ import onnx_ir as ir
 from fuser.accuracy.measures import Measure, Share
 from fuser.accuracy.metrics import as_array, measures_for
 from fuser.errors import RunError
-from fuser.graph.operators import is_random
-from fuser.graph.queries import Array, name_of, walk
-from fuser.graph.seeding import pin_randomness
+from fuser.graph.operators import HALF, is_quantized, is_random
+from fuser.graph.queries import Array, name_of, stored_tensors, walk
+from fuser.graph.seeding import seeded
 from fuser.options import Options
-from fuser.runtime import Feeds, Runtime, Session
+from fuser.runtime import Feeds, Runtime, Session, typed_for
+from fuser.runtime.emulation import half_types
 from fuser.samples import Samples
 
 TOLERANCES = {
+    "fp32": {"auto": 0.002, "max": 0.001, "cosine": 0.001, "top1": 0.005, "iou": 0.005},
     "fp16": {"auto": 0.002, "max": 0.01, "cosine": 0.001, "top1": 0.005, "iou": 0.005},
     "bf16": {"auto": 0.005, "max": 0.05, "cosine": 0.005, "top1": 0.005, "iou": 0.005},
     "int8": {"auto": 0.01, "max": 0.05, "cosine": 0.01, "top1": 0.01, "iou": 0.02},
@@ -64,8 +66,7 @@ class Budget:
         self.metric = options.metric if isinstance(options.metric, str) else "function"
         default = TOLERANCES[precision].get(self.metric, TOLERANCES[precision]["auto"])
         self.tolerance = default if options.tolerance is None else options.tolerance
-        self.load: Loader = runtime.load
-        """How candidates run, in the final check too. A pass may put a more faithful way here."""
+        self.load: Loader = runtime.load_in_true_half
         self._answers: dict[int, dict[str, Any]] = {}
         self._reference: Session | None = None
         # Two sessions draw the same numbers only if they have run equally often, so each runs once.
@@ -103,7 +104,9 @@ class Budget:
     def holds(self, score: Score) -> bool:
         return score.risk <= self.tolerance
 
-    def judge(self, candidate: ir.Model, samples: Sequence[int] | None = None) -> Score:
+    def judge(
+        self, candidate: ir.Model, samples: Sequence[int] | None = None, load: Loader | None = None
+    ) -> Score:
         """Score a model on some samples, by default the held-out ones. One that fails to run scores inf."""
         checks = self._checks
         shares: list[list[Share]] = [[] for _ in checks]
@@ -112,7 +115,7 @@ class Budget:
             want = self._answer(index)
             try:
                 if runner is None or self._is_random:
-                    runner = self.load(pin_randomness(candidate))
+                    runner = (load or self.load)(seeded(candidate))
                 got = runner.run(typed_for(candidate, self._samples.feeds[index]))
             except RunError as error:
                 return Score(math.inf, math.inf, math.inf, str(error))
@@ -124,13 +127,6 @@ class Budget:
         return Score(
             outputs[worst], max(s.risk for s in scores), sum(s.noise for s in scores), worst, outputs
         )
-
-    def try_out(self, candidate: ir.Model, inputs: Sequence[Feeds]) -> None:
-        """Raise RunError unless the candidate runs on these inputs."""
-        if inputs:
-            runner = self.load(candidate)
-            for feeds in inputs:
-                runner.run(typed_for(candidate, feeds))
 
     def _share(self, name: str, measure: Measure, want: dict[str, Any], got: dict[str, Any]) -> Share:
         if self._function:
@@ -166,21 +162,11 @@ class Budget:
         if index in self._answers:
             return self._answers[index]
         if self._reference is None or self._is_random:
-            self._reference = self._runtime.load(pin_randomness(self._original), optimized=False)
+            self._reference = self._runtime.load(seeded(self._original), optimized=False)
         answer = self._reference.run(self._samples.feeds[index])
         if index in self._remembered:
             self._answers[index] = answer
         return answer
-
-
-def typed_for(model: ir.Model, feeds: Feeds) -> Feeds:
-    """The feeds in the model's own input types, which --convert-io changes."""
-    half = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-    types = {value.name: value.dtype for value in model.graph.inputs if value.dtype in half}
-    return {
-        name: fed.astype(dtype.numpy()) if (dtype := types.get(name)) and hasattr(fed, "astype") else fed
-        for name, fed in feeds.items()
-    }
 
 
 def _pooled(name: str, measure: Measure, shares: list[Share]) -> Score:
@@ -202,3 +188,15 @@ def _standard_error(wrong: Array, total: Array, pooled: float) -> float:
     count = len(wrong)
     spread = np.square(wrong - pooled * total).sum() * count / max(count - 1, 1)
     return float(math.sqrt(spread) / (total.sum() or 1))
+
+
+def precisions_of(model: ir.Model) -> set[str]:
+    """The precisions below fp32 that the model computes in or stores its weights in."""
+    types = half_types(model) | {tensor.dtype for tensor in stored_tensors(model.graph)}
+    found = {name for name, dtype in zip(("fp16", "bf16"), HALF, strict=True) if dtype in types}
+    return found | {"int8" for node in walk(model.graph) if is_quantized(node)}
+
+
+def added_precision(original: ir.Model, candidate: ir.Model) -> str:
+    """The coarsest precision that the candidate has and the original lacks, or fp32."""
+    return max(precisions_of(candidate) - precisions_of(original), key=list(TOLERANCES).index, default="fp32")

@@ -1,15 +1,18 @@
-"""A model's inner tensors on the samples, one sample at a time, so that memory does not grow with them."""
+"""The range of each tensor on the samples. They stream through, so memory does not grow with them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
 
-from fuser.graph.queries import Array, name_of
-from fuser.graph.seeding import pin_randomness
+from fuser.graph.queries import Array, defined_values, graphs, name_of
 from fuser.runtime import Feeds, Runtime
+from fuser.runtime.capture import Capture, with_peaks
+
+_FLOAT = ir.TensorType(ir.DataType.FLOAT)
 
 
 @dataclass
@@ -36,22 +39,16 @@ class Range:
             self.include(array[np.isfinite(array)])
 
 
-def observe(
-    model: ir.Model, values: Iterable[ir.Value], runtime: Runtime, samples: Iterable[Feeds]
-) -> Iterator[dict[str, Array]]:
-    """For each sample, these inputs and node outputs of the main graph, by name."""
-    inner = [name_of(value) for value in values if value.producer() and not value.is_graph_output()]
-    session = runtime.load(pin_randomness(model), optimized=False, expose=list(dict.fromkeys(inner)))
-    for feeds in samples:
-        yield {**feeds, **session.run(feeds)}
-
-
 def observe_ranges(model: ir.Model, runtime: Runtime, samples: Iterable[Feeds]) -> dict[str, Range]:
-    """The range of every float32 input and node output of the main graph, by name."""
-    values = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
-    floats = [value for value in values if value.name and value.type == ir.TensorType(ir.DataType.FLOAT)]
-    ranges: dict[str, Range] = {}
-    for tensors in observe(model, floats, runtime, samples):
-        for name in tensors.keys() & set(map(name_of, floats)):
-            ranges.setdefault(name, Range()).include(tensors[name])
+    """The range of every computed or fed float32 tensor, by name. In subgraphs, only its peak is right."""
+    main, *nested = (
+        [name_of(v) for v in defined_values(graph) if v.type == _FLOAT and v.const_value is None]
+        for graph in graphs(model.graph)
+    )
+    copy, peaks = with_peaks(model, chain(*nested))
+    sources = dict(zip(main, main, strict=True)) | peaks
+    capture, ranges = Capture(runtime, copy, sources.values()), {name: Range() for name in sources}
+    for tensors in map(capture.run, samples):
+        for name, source in sources.items():
+            ranges[name].include(tensors[source])
     return ranges

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
+from fuser.accuracy.budget import precisions_of
 from fuser.analysis.detours import detours
-from fuser.analysis.inspection import precision_of
 from fuser.graph.operators import LINEAR
 from fuser.graph.queries import operands, walk
 from fuser.runtime.profiling import NodeTime, Trace
-from fuser.runtime.providers import CPU
+from fuser.runtime.session import CPU
 from fuser.text import counted
 
 _BLOCKED = "com.microsoft.nchwc"
@@ -50,7 +50,7 @@ def find_causes(model: ir.Model, trace: Trace, provider: str) -> list[Cause]:
         text = f"The inputs include {counted(len(fed), 'weight')}, which onnxruntime cannot fold or pack."
         found.append(Cause("weights-as-inputs", text, option="--freeze-weights"))
     layers = [node for node in trace.nodes if node.operator in _FLOAT_LAYERS]
-    if provider == CPU and _time(layers) > total / 2 and precision_of(model) == "fp32":
+    if provider == CPU and _time(layers) > total / 2 and not precisions_of(model):
         text = f"Convolutions and matrix products in fp32 take {_time(layers) / total:.0%} of the time."
         found.append(Cause("arithmetic", text, option="--precision int8"))
     return sorted(found, key=lambda cause: -(cause.milliseconds or 0))

@@ -1,7 +1,6 @@
 """What is in a model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -9,9 +8,7 @@ import onnx_ir as ir
 
 from fuser.files.opaque import MapType
 from fuser.files.sources import Source, load
-from fuser.graph.queries import graphs, name_of, required_inputs, walk
-
-_QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
+from fuser.graph.queries import name_of, required_inputs, stored_tensors, walk
 
 
 @dataclass
@@ -54,7 +51,7 @@ def inspect(model: Source) -> Inspection:
     graph = loaded.graph
     operators = Counter(_qualified(node.domain, node.op_type) for node in walk(graph))
     weights: dict[str, Weights] = defaultdict(Weights)
-    for tensor in _stored_tensors(graph):
+    for tensor in stored_tensors(graph):
         total = weights[tensor.dtype.name.lower()]
         total.tensors += 1
         total.elements += tensor.size
@@ -71,23 +68,6 @@ def inspect(model: Source) -> Inspection:
         functions=[_qualified(each.domain, each.name) for each in loaded.functions.values()],
         metadata=dict(loaded.metadata_props),
     )
-
-
-def precision_of(*models: ir.Model) -> str:
-    """The coarsest type that any of the models computes in or stores its weights in."""
-    operators = {node.op_type for model in models for node in walk(model.graph)}
-    if any(mark in operator for operator in operators for mark in _QUANTIZED):
-        return "int8"
-    types = {tensor.dtype for model in models for tensor in _stored_tensors(model.graph)}
-    return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
-
-
-def _stored_tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
-    """Initializers, and the tensors that attributes hold, where some exporters keep all the weights."""
-    for scope in graphs(graph):
-        yield from (each.const_value for each in scope.initializers.values() if each.const_value is not None)
-    for node in walk(graph):
-        yield from (each.value for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR)
 
 
 def _type_text(kind: ir.TypeProtocol | None) -> str:

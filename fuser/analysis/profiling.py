@@ -6,17 +6,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fuser.accuracy import typed_for
 from fuser.analysis.causes import Cause, find_causes
 from fuser.analysis.remedies import credit_passes
 from fuser.errors import InputError, RunError
+from fuser.files import as_stored
 from fuser.files.sources import Source, label, load
-from fuser.graph.names import Names, clone
-from fuser.graph.queries import name_of, walk
-from fuser.optimizer.keywords import parse_options
+from fuser.graph.names import with_named_nodes
+from fuser.options import Progress, parse_options
 from fuser.reporting.report import OperatorTime
-from fuser.rewriting.context import Context, Progress
-from fuser.runtime import Feeds, Runtime, cpu_name
+from fuser.rewriting.context import Context
+from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
 from fuser.runtime.profiling import NodeTime, Trace, trace
 from fuser.samples import Samples
 from fuser.targets import TARGETS
@@ -38,7 +37,7 @@ class Profile:
 def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: Any) -> Profile:
     """Time each node as onnxruntime runs it. The keywords are `target`, `samples`, `shape` and `threads`."""
     options = parse_options(keywords, allowed=("target", "samples", "shape", "threads"))
-    loaded = _with_named_nodes(load(model))
+    loaded = with_named_nodes(as_stored(original := load(model)))
     runtime = Runtime.for_target(TARGETS[options.target], options.threads)
     samples = Samples(loaded, options, runtime)
     progress("profiling")
@@ -47,7 +46,7 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     except RunError as error:
         raise InputError(f"{label(model)}: it does not run here: {error}") from error
     causes = find_causes(loaded, traced, runtime.provider)
-    credit_passes(clone(loaded), causes, Context(options, runtime, samples, progress))
+    credit_passes(with_named_nodes(original), causes, Context(options, runtime, samples, progress))
     return Profile(
         provider=runtime.provider,
         cpu=cpu_name(),
@@ -56,12 +55,12 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
         operators=_by_operator(traced),
         nodes=traced.nodes,
         causes=causes,
-        notes=[runtime.stand_in] if runtime.stand_in else [],
+        notes=[runtime.substitution] if runtime.substitution else [],
     )
 
 
 def operator_times(runtime: Runtime, model: ir.Model, feeds: Feeds) -> dict[str, OperatorTime]:
-    return _by_operator(trace(runtime, _with_named_nodes(model), typed_for(model, feeds)))
+    return _by_operator(trace(runtime, with_named_nodes(model), typed_for(model, feeds)))
 
 
 def _by_operator(traced: Trace) -> dict[str, OperatorTime]:
@@ -70,13 +69,3 @@ def _by_operator(traced: Trace) -> dict[str, OperatorTime]:
         totals[node.operator].nodes += 1
         totals[node.operator].milliseconds += node.milliseconds
     return dict(sorted(totals.items(), key=lambda item: -item[1].milliseconds))
-
-
-def _with_named_nodes(model: ir.Model) -> ir.Model:
-    """A copy whose nodes all have different names, since the profiler knows a node by nothing else."""
-    named, seen = clone(model), set()
-    for node in walk(named.graph):
-        name = node.name or "".join(map(name_of, node.outputs[:1]))
-        node.name = name if name and name not in seen else Names.of(named).fresh(name)
-        seen.add(node.name)
-    return named

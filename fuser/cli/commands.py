@@ -1,12 +1,12 @@
 """The commands."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fuser.cli import FAILED
-from fuser.cli import parameters as option
+from fuser.cli import FAILED, handle_signals, parameters as option
 from fuser.text import to_json
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model to read.")]
@@ -69,21 +69,31 @@ def optimize(
     report: option.Report = None,
 ) -> None:
     """Write a faster model with the same answers."""
-    from fuser import manager
+    from fuser.api import PassManager
     from fuser.cli import terminal, views
-    from fuser.files import check_writable
+    from fuser.files import Transaction
     from fuser.reporting.output import report_paths
 
-    check_writable(destination)
-    reports = report_paths(report or [], models=[source, destination])
+    reports = report_paths(report)
     keywords = _keywords(context, without=("source", "destination", "no_tune", "no_verify", "report"))
-    with terminal.progress() as progress:
-        result = manager.optimize(
-            source, tune=not no_tune, verify=not no_verify, report=reports, progress=progress, **keywords
+    manager = PassManager(keywords.pop("passes", None))
+    with Transaction() as transaction, terminal.progress() as progress:
+        result = manager.prepare(
+            source,
+            destination,
+            reports,
+            tune=not no_tune,
+            verify=not no_verify,
+            progress=progress,
+            **keywords,
         )
         progress("saving")
-        result.save(destination)
-    terminal.show(views.optimization(result.report, [destination, *reports]))
+        result.write(transaction, destination, reports)
+        handle_signals(signal.SIG_IGN)  # the files are about to land, and the exit code must say so
+    try:
+        terminal.show(views.optimization(result.report, [destination, *reports]))
+    except OSError as error:
+        terminal.give_up_output(f"wrote {destination}, but could not print the summary: {error.strerror}")
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -37,13 +37,22 @@ def table(
 def show(parts: Iterable[RenderableType] | str) -> None:
     """Print a view, or a document such as JSON just as it is."""
     if isinstance(parts, str):
-        sys.stdout.write(parts)
+        print(parts, end="", flush=True)
         return
     console = _console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
     with console.capture() as captured:
         console.print(*parts, sep="\n")
     text = "\n".join(row.rstrip() for row in captured.get().splitlines())
-    print(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+    print(text.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+
+
+def give_up_output(message: str) -> None:
+    """Say on stderr that stdout has failed. Flushing it again at exit would change the exit code."""
+    with suppress(OSError):
+        print(f"fuser: {printable(message)}", file=sys.stderr, flush=True)
+    with open(os.devnull, "wb") as nowhere:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager

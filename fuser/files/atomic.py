@@ -1,63 +1,107 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole and together, or not at all."""
 
 import os
 import secrets
+import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from fuser.errors import InputError
 
 
+@dataclass
 class Draft:
-    """A hidden file beside `path`, with the permissions that `path` has."""
+    """A hidden file that will become `path`."""
 
-    def __init__(self, file: IO[bytes], path: Path) -> None:
-        self.file = file
-        self._replaces = path.exists()
-        if self._replaces:
-            os.chmod(file.name, stat.S_IMODE(path.stat().st_mode))
-
-    def publish(self, path: Path) -> None:
-        """A link at `path` is itself replaced: what it points to may be shared."""
-        self.file.flush()
-        if self._replaces:  # a power cut must not cost the old file too
-            os.fsync(self.file.fileno())
-        self.file.close()
-        os.replace(self.file.name, path)
+    file: IO[bytes]
+    path: Path
+    is_named_by_contents: bool = False
+    """Then what it replaces is equal to it, and need not be restored."""
 
 
-@contextmanager
-def draft(path: Path) -> Iterator[Draft]:
-    """Raises InputError if `path` cannot be written. A draft that is not published leaves no trace."""
-    hidden = path.parent / f".fuser-{secrets.token_hex(8)}.tmp"
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(
-                f"{path}: cannot write here: it is {'a folder' if path.is_dir() else 'not a regular file'}"
-            )
-        if path.exists() and not path.is_symlink() and not os.access(path, os.W_OK):
-            raise InputError(f"{path}: cannot write here: the file is read-only")
-        file = hidden.open("xb")
+class Transaction:
+    """Writes drafts, and renames them at the end of a `with` block, the first one last.
+
+    Until that last rename, a failure restores every file. Raises InputError if a path cannot be written.
+    """
+
+    def __init__(self) -> None:
+        self._drafts: list[Draft] = []
+        self._hidden: list[Path] = []
+
+    def __enter__(self) -> "Transaction":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
         try:
-            with file:
-                yield Draft(file, path)
+            if failure is None:
+                self._land()
         finally:
-            hidden.unlink(missing_ok=True)
-    except OSError as error:
-        reason = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
-        raise InputError(f"{path}: cannot write here: {reason or error}") from error
+            for path in self._hidden:
+                path.unlink(missing_ok=True)
+
+    @contextmanager
+    def draft(self, path: Path) -> Iterator[Draft]:
+        """A link at `path` is itself replaced: what it points to may be shared."""
+        with _writing(path):
+            if (replaces := path.exists()) and not path.is_file():
+                raise OSError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
+            if replaces and not path.is_symlink() and not os.access(path, os.W_OK):
+                raise OSError("the file is read-only")
+            with self._hidden_beside(path).open("xb") as file:
+                if replaces:
+                    os.chmod(file.name, stat.S_IMODE(path.stat().st_mode))
+                self._drafts.append(draft := Draft(file, path))
+                yield draft
+                file.flush()
+                if replaces:  # a power cut must not cost the old file too
+                    os.fsync(file.fileno())
+
+    def _hidden_beside(self, path: Path) -> Path:
+        self._hidden.append(path.parent / f".fuser-{secrets.token_hex(8)}.tmp")
+        return self._hidden[-1]
+
+    def _land(self) -> None:
+        backups: dict[Path, Path | None] = {}
+        try:
+            for draft in reversed(self._drafts):
+                with _writing(draft.path):
+                    if not os.path.lexists(draft.path):
+                        backups[draft.path] = None
+                    elif draft is not self._drafts[0] and not draft.is_named_by_contents:
+                        backup = self._hidden_beside(draft.path)
+                        shutil.copy2(draft.path, backup, follow_symlinks=False)
+                        backups[draft.path] = backup
+                    os.replace(draft.file.name, draft.path)
+        finally:
+            has_landed = not self._drafts or not os.path.exists(self._drafts[0].file.name)
+            for path, old in () if has_landed else backups.items():
+                path.unlink(missing_ok=True) if old is None else os.replace(old, path)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise InputError now, before any work, if saving to `path` would fail."""
-    with draft(Path(path)):
-        pass
+    with Transaction() as trial:
+        with trial.draft(Path(path)):
+            pass
+        trial._drafts.clear()
 
 
-def write_file(path: Path, content: bytes) -> None:
-    with draft(path) as new:
-        new.file.write(content)
-        new.publish(path)
+def check_apart(output: Path, inputs: Iterable[tuple[str, Path]]) -> None:
+    """Raise InputError if writing `output` would lose one of these files, each given with what it holds."""
+    for holds, path in inputs:
+        if os.path.realpath(output) == os.path.realpath(path):
+            raise InputError(f"{output}: cannot write here: it holds {holds}")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+        raise InputError(f"{path}: cannot write here: {reason or error}") from error

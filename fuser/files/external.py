@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,40 @@ class WeightsFiles:
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = folders
         self._contents: dict[str, mmap.mmap | bytes] = {}
-        self.paths: set[Path] = set()
+        self._states: dict[Path, os.stat_result] = {}
+
+    @staticmethod
+    def of(model: ir.Model) -> "WeightsFiles":
+        found: WeightsFiles = model.meta.get("weights_files") or WeightsFiles([])
+        return found
+
+    @property
+    def inputs(self) -> list[tuple[str, Path]]:
+        return [("the weights of the original", path) for path in self._states]
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Raise InputError if a mapped file is written to before the block ends: its tensors change too."""
+        self._check()
+        yield
+        self._check()
+
+    def _check(self) -> None:
+        for path, then in self._states.items():
+            now = path.stat() if then.st_size >= _SMALLEST_MAPPED_FILE and path.exists() else then
+            if os.path.samestat(now, then) and (now.st_mtime_ns, now.st_size) != (
+                then.st_mtime_ns,
+                then.st_size,
+            ):
+                raise InputError(
+                    f"{path}: these weights have changed since the model was read; optimize it again"
+                )
 
     def tensor(self, proto: onnx.TensorProto, dtype: ir.DataType, size: int) -> ir.TensorProtocol:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location", "")
+        if not all(isinstance(text, str) for text in entries.values()):
+            raise InputError(f"the name of the weights file {location!r} is not UTF-8")
         numbers = [entries.get("offset", "0"), entries.get("length", str(size))]
         if not all(text.isdecimal() and len(text) < 20 for text in numbers) or int(numbers[1]) not in (
             0,
@@ -49,7 +79,8 @@ class WeightsFiles:
 
     def _open(self, location: str) -> mmap.mmap | bytes:
         try:
-            self.paths.add(path := self._find(location))
+            path = self._find(location)
+            self._states[path] = path.stat()
             with path.open("rb") as file:
                 if file.read(len(LFS_POINTER)) == LFS_POINTER:
                     raise InputError(f"the weights file {location!r} is {LFS_ADVICE}")

@@ -15,10 +15,10 @@ from fuser.files.external import WeightsFiles
 from fuser.files.formats import other_format
 from fuser.files.opaque import Training
 from fuser.files.reader import Reader
-from fuser.files.save import PROTO_FOLDERS, WEIGHTS_FILES
+from fuser.files.save import PROTO_FOLDERS
 from fuser.files.validity import check_model
-from fuser.graph.names import Names
-from fuser.graph.queries import graphs
+from fuser.graph.names import Names, clone
+from fuser.graph.queries import name_of, overridable_inputs, rank, walk
 from fuser.graph.seeding import remember_seeds
 from fuser.graph.shapes import infer_model
 from fuser.options import PathLike
@@ -48,6 +48,21 @@ def freeze_weights(model: ir.Model) -> None:
     kept = [value for value in model.graph.inputs if not value.is_initializer() or value.name in trained]
     model.graph.inputs.clear()
     model.graph.inputs.extend(kept)
+
+
+def has_weights_as_inputs(model: ir.Model) -> bool:
+    """Whether a matrix is among the inputs with a default. A scalar or a vector is more likely a setting."""
+    return any((rank(value) or 0) > 1 and value.uses() for value in overridable_inputs(model.graph))
+
+
+def as_stored(model: ir.Model) -> ir.Model:
+    """A loaded model with the shapes that its file declares for inner tensors, which onnxruntime trusts."""
+    if not (declared := model.meta.get("declared")):
+        return model
+    stored = clone(model)
+    for value in (value for node in walk(stored.graph) for value in node.outputs):
+        value.shape = declared.get(name_of(value), value.shape)
+    return stored
 
 
 @contextmanager
@@ -93,22 +108,29 @@ def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
         raise InputError("it has no graph with outputs")
     files = WeightsFiles(folders)
     model = Reader(files).model(proto)
-    model.meta[WEIGHTS_FILES] = files.paths
+    model.meta["weights_files"] = files
     check_model(model)
     if model.ir_version < 4:  # these had to list their weights as inputs
         freeze_weights(model)
         model.ir_version = 4
-    _rename_twins(model, Names.of(model))
+    Names.of(model)
+    model.meta["declared"] = _take_declared_shapes(model)
     infer_model(model)
     remember_seeds(model)
     return model
 
 
-def _rename_twins(model: ir.Model, names: Names) -> None:
-    """ONNX lets two nodes share a name, and onnxruntime does not."""
-    for graph in graphs(model.graph):
-        seen = set()
-        for node in graph:
-            if node.name and node.name in seen:
-                node.name = names.fresh(node.name)
-            seen.add(node.name)
+def _take_declared_shapes(model: ir.Model) -> dict[str, ir.Shape]:
+    """Declared shapes may be stale, so inner tensors keep only those that no inference can replace."""
+    taken: dict[str, ir.Shape] = {}
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
+        for node in walk(body):
+            for value in node.outputs:
+                if (
+                    value.shape is not None
+                    and not value.is_graph_output()
+                    and onnx.defs.has(node.op_type, node.domain)
+                ):
+                    taken |= {name_of(value): value.shape} if body is model.graph else {}
+                    value.shape = None
+    return taken

@@ -20,10 +20,9 @@ from fuser.files import weights
 from fuser.files.external import WeightsFiles
 from fuser.files.opaque import SPARSE, VERBATIM, M, MapType, Training, detached, has_map, parts
 from fuser.files.validity import check_size, significant_outputs
+from fuser.graph.editing import QUANTIZATION
 
 Scope = ChainMap[str, Value]
-QUANTIZATION = "quant_parameter_tensor_names"
-"""The key of a value's quantization annotation in its `meta`, as onnx-ir has it."""
 
 
 class Reader:
@@ -129,9 +128,8 @@ class Reader:
         for info in infos:
             if (value := scope.maps[0].get(info.name)) is None:
                 continue
-            # Declared shapes may be stale, so only those that no inference can replace are kept.
-            if (source := value.producer()) is not None:
-                _describe(value, info, with_shape=not onnx.defs.has(source.op_type, source.domain))
+            if value.producer() is not None:
+                _describe(value, info)
             else:
                 _annotate(value, info)
         return nodes
@@ -143,7 +141,9 @@ class Reader:
             label = proto.name or proto.op_type
             raise InputError(f"the node {label!r} reads the undefined value {error.args[0]!r}") from error
         self._in_order &= self._pending.isdisjoint(inputs)
-        attributes = [self._attribute(each, scope) for each in proto.attribute]
+        attributes = [
+            self._attribute(each, scope) for each in proto.attribute if not _means_default(each, proto)
+        ]
         self._pending.difference_update(outputs)
         verbatim = any(isinstance(each.value, AttributeProto) for each in attributes)
         return Node(
@@ -164,6 +164,8 @@ class Reader:
 
     def _attribute(self, proto: AttributeProto, scope: Scope) -> ir.Attr:
         _text(proto.name)
+        if not proto.type:
+            raise InputError(f"the attribute {proto.name!r} has no type")
         content: object
         match None if proto.ref_attr_name else proto.type:
             case AttributeProto.TENSOR:
@@ -248,6 +250,17 @@ def _lacks_a_form(proto: AttributeProto) -> bool:
     if proto.type == AttributeProto.STRINGS:  # tokenizers keep raw bytes there
         return any(text.decode(errors="ignore").encode() != text for text in proto.strings)
     return proto.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
+
+
+def _means_default(attribute: AttributeProto, node: onnx.NodeProto) -> bool:
+    """Whether it is a window's setting that is left empty, which onnxruntime reads as absent."""
+    is_window = attribute.name in ("auto_pad", "pads", "strides", "dilations") and not attribute.ref_attr_name
+    return (
+        is_window
+        and not attribute.s
+        and not attribute.ints
+        and ("Conv" in node.op_type or "Pool" in node.op_type)
+    )
 
 
 def _data_type(proto: onnx.TensorProto) -> ir.DataType:

@@ -13,28 +13,24 @@ import onnx
 import onnx_ir as ir
 
 from fuser import limits
-from fuser.errors import InputError
 from fuser.files import wire
-from fuser.files.atomic import draft
+from fuser.files.atomic import Transaction, check_apart
+from fuser.files.external import WeightsFiles
 from fuser.files.weights import ALIGNMENT, bytes_of, no_scratch_space
 from fuser.files.writer import Outline
 
-WEIGHTS_FILES = "weights_files"
-"""The key in a model's `meta` for the paths that it was loaded with."""
 PROTO_FOLDERS: list[Path] = []
 """Holds `proto_weights_folder()` once there is one."""
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model, path: Path, transaction: Transaction) -> None:
     """At every moment `path` is the old model with its weights, or the new one with its own."""
-    outline = Outline(model)
-    with draft(path) as new:
-        if path.resolve() in model.meta.get(WEIGHTS_FILES, ()):
-            raise InputError(f"{path}: cannot write here: it holds the weights of the original")
+    check_apart(path, WeightsFiles.of(model).inputs)
+    with WeightsFiles.of(model).unchanged(), transaction.draft(path) as new:
+        outline = Outline(model)
         if outline.size > limits.ONE_FILE_BYTES:
-            _save_weights(outline, path)
+            _save_weights(outline, path, transaction)
         new.file.writelines(wire.chunks(wire.pieces(outline)))
-        new.publish(path)
 
 
 def stored_bytes(model: ir.Model) -> int:
@@ -44,11 +40,12 @@ def stored_bytes(model: ir.Model) -> int:
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """Past 2 GB the proto refers to a weights file in `proto_weights_folder()`."""
-    outline = Outline(model)
-    if outline.size > limits.ONE_FILE_BYTES:
-        _save_weights(outline, proto_weights_folder() / "model")
-    for proto, tensor in outline.holes:
-        proto.raw_data = tensor.tobytes()
+    with WeightsFiles.of(model).unchanged(), Transaction() as transaction:
+        outline = Outline(model)
+        if outline.size > limits.ONE_FILE_BYTES:
+            _save_weights(outline, proto_weights_folder() / "model", transaction)
+        for proto, tensor in outline.holes:
+            proto.raw_data = tensor.tobytes()
     return outline.proto
 
 
@@ -78,14 +75,14 @@ def for_runtime(model: ir.Model, expose: Sequence[str]) -> Iterator[bytes | str]
         yield str(path)
 
 
-def _save_weights(outline: Outline, model_path: Path) -> None:
+def _save_weights(outline: Outline, model_path: Path, transaction: Transaction) -> None:
     """The file is named by its contents, so that it never replaces the weights of another model."""
     digest = hashlib.sha256()
-    with draft(model_path) as new:
+    with transaction.draft(model_path) as new:
         offsets = _write_weights(outline, new.file.write, digest.update)
         stem = re.sub(r"[^\w-]", "_", model_path.stem)[:50]
         location = f"{stem}.{digest.hexdigest()[:16]}.data"
-        new.publish(model_path.with_name(location))
+        new.path, new.is_named_by_contents = model_path.with_name(location), True
     _refer(outline, offsets, location)
 
 

@@ -1,6 +1,6 @@
 """From the working graph to ONNX's protos, leaving the bytes of large tensors for the caller to place."""
 
-from collections.abc import Iterable, Mapping, MutableSequence
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from typing import Any
 
 import onnx
@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnx_ir import Node, Value, serde
 
 from fuser.files.opaque import SPARSE, VERBATIM, MapType, Training
-from fuser.files.reader import QUANTIZATION
 from fuser.files.validity import significant_outputs
+from fuser.graph.editing import QUANTIZATION
 from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import defined_values, name_of
 
@@ -59,6 +59,7 @@ class Outline:
         for node in graph:
             if node.domain != SPARSE:
                 self._node(proto.node.add(), node)
+        _make_names_unique(proto.node)
         for value in defined_values(graph):
             if SPARSE in value.meta and value.const_value is None:
                 proto.sparse_initializer.append(value.meta[SPARSE])
@@ -185,3 +186,14 @@ def _import(proto: onnx.ModelProto | onnx.FunctionProto, opsets: Mapping[str, in
 def _drop(infos: MutableSequence[onnx.ValueInfoProto], names: Iterable[str]) -> None:
     for info in [info for info in infos if info.name in names]:
         infos.remove(info)
+
+
+def _make_names_unique(nodes: Sequence[onnx.NodeProto]) -> None:
+    """ONNX lets two nodes of a graph share a name, as inlined ones may, and onnxruntime does not."""
+    taken, seen = {node.name for node in nodes}, set()
+    for index, node in enumerate(nodes):
+        if node.name and node.name in seen:
+            while node.name in taken:
+                node.name += f"_{index}"
+            taken.add(node.name)
+        seen.add(node.name)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from fuser.graph.queries import defined_values, graphs, name_of
+from fuser.graph.queries import defined_values, graphs, name_of, walk
 
 _MARK = "__"
 
@@ -61,14 +61,25 @@ class Names:
             self._issued[stem] = int(number) - 1
 
     def copy(self) -> "Names":
-        twin = Names()
-        twin._taken, twin._issued = set(self._taken), self._issued.copy()
-        return twin
+        copy = Names()
+        copy._taken, copy._issued = set(self._taken), self._issued.copy()
+        return copy
 
 
 def clone(model: ir.Model) -> ir.Model:
     """A copy to edit, which shares the weights and remembers the names."""
-    twin = model.clone()
-    twin.meta.update(model.meta)
-    twin.meta["names"] = Names.of(model).copy()
-    return twin
+    copy = model.clone()
+    copy.meta.update(model.meta)
+    copy.meta.pop("declared", None)  # they describe the file, not what passes make of it
+    copy.meta["names"] = Names.of(model).copy()
+    return copy
+
+
+def with_named_nodes(model: ir.Model) -> ir.Model:
+    """A copy whose nodes all have different names, since onnxruntime knows a node by nothing else."""
+    named, seen = clone(model), set()
+    for node in walk(named.graph):
+        name = node.name or "".join(map(name_of, node.outputs[:1]))
+        node.name = name if name and name not in seen else Names.of(named).fresh(name)
+        seen.add(node.name)
+    return named

@@ -1,5 +1,6 @@
 """What ONNX's schemas say about operators, so that rules need not care which opset spells what how."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,10 @@ BROADCASTING = (
 """The elementwise operators that broadcast all their inputs against each other."""
 LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
+HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, *HALF)
+
+_QUANTIZED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q[A-Z]")
 _SINGLES = {ir.AttributeType.INT, ir.AttributeType.STRING, ir.AttributeType.GRAPH}
 _LISTS = {ir.AttributeType.INTS, ir.AttributeType.STRINGS, ir.AttributeType.GRAPHS}
 
@@ -38,7 +43,10 @@ def find_schema(op_type: str, version: int | None, domain: str = "") -> onnx.def
 @cache
 def signature(op_type: str, version: int | None, domain: str = "") -> tuple[dict[str, int], dict[str, Any]]:
     """Each input's position, and each attribute's default (None if it has none)."""
-    schema = find_schema(op_type, version, domain)
+    # onnxruntime has a LayerNormalization of its own in the opsets before ONNX's, with the same settings.
+    schema = find_schema(
+        op_type, max(version or 0, 17) if op_type == "LayerNormalization" else version, domain
+    )
     if schema is None:
         return {}, {}
     defaults = {
@@ -79,6 +87,11 @@ def is_random(node: Node) -> bool:
         training = optional_operand(node, 2)
         return training is not None and scalar(training) != 0
     return node.op_type in RANDOM and node.domain == ""
+
+
+def is_quantized(node: Node) -> bool:
+    """Whether the operator converts to or from integers with a scale, or computes on them."""
+    return _QUANTIZED.search(node.op_type) is not None
 
 
 def is_pure(node: Node) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
-from onnx_ir import Node, Value
+from onnx_ir import DataType as DataType, Model as Model, Node as Node, Value as Value
 
 Array = npt.NDArray[Any]
 Dim = int | str
@@ -41,6 +41,11 @@ def size_of(value: Value, axis: int) -> int | None:
 def name_of(value: Value) -> str:
     """The value's name, which is unique in the model and stands for the same numbers after any pass."""
     return value.name or ""
+
+
+def label(node: Node) -> str:
+    """What reports and --block-nodes call a node: its name, or else its first output's."""
+    return node.name or name_of(node.outputs[0])
 
 
 def is_constant(value: Value | None) -> bool:
@@ -152,3 +157,16 @@ def defined_values(graph: ir.Graph) -> Iterator[Value]:
 def required_inputs(graph: ir.Graph) -> list[Value]:
     """The inputs that a caller must feed."""
     return [value for value in graph.inputs if not value.is_initializer()]
+
+
+def overridable_inputs(graph: ir.Graph) -> list[Value]:
+    """The inputs that have an initializer as their default."""
+    return [value for value in graph.inputs if value.is_initializer()]
+
+
+def stored_tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
+    """Initializers, and the tensors that attributes hold, where some exporters keep all the weights."""
+    for scope in graphs(graph):
+        yield from (each.const_value for each in scope.initializers.values() if each.const_value is not None)
+    for node in walk(graph):
+        yield from (each.value for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR)

@@ -15,7 +15,7 @@ def remember_seeds(model: ir.Model) -> None:
         node.meta["seed"] = _seed(node)
 
 
-def pin_randomness(model: ir.Model) -> ir.Model:
+def seeded(model: ir.Model) -> ir.Model:
     """A temporary copy in which each random node is seeded, or the model itself if it has none.
 
     A node then draws the same sequence in any session, so two sessions agree for as long as they have run
@@ -23,11 +23,11 @@ def pin_randomness(model: ir.Model) -> ir.Model:
     """
     if not _random_nodes(model):
         return model
-    pinned = clone(model)
-    for node in _random_nodes(pinned):
+    copy = clone(model)
+    for node in _random_nodes(copy):
         make = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
         node.attributes["seed"] = make("seed", _seed(node))
-    return pinned
+    return copy
 
 
 def _random_nodes(model: ir.Model) -> list[ir.Node]:

@@ -1,28 +1,31 @@
 """One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
 import onnx_ir as ir
 
-from fuser.accuracy import Blocklist
+from fuser.accuracy.blocklist import Blocklist
 from fuser.errors import CheckError, PassFailure, RunError
+from fuser.files import as_stored
 from fuser.files.save import stored_bytes
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
 from fuser.optimizer import lossy
+from fuser.optimizer.plan import Plan
 from fuser.optimizer.prepare import prepare
-from fuser.options import Options
-from fuser.reporting.report import Decision, Latency, Plan, Report, Size, Verification
-from fuser.rewriting.choices import Decisions, overruled
-from fuser.rewriting.context import Context, Progress
+from fuser.options import Options, Progress
+from fuser.reporting.report import ModelSize, Report
+from fuser.rewriting.choices import Decision, Decisions, overruled
+from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Runtime, cpu_name, runtime_version, timing
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 from fuser.tuning import Tuner, confirmed
-from fuser.verify.check import Verdict, Verifier
+from fuser.verify.check import Verifier
+from fuser.verify.verdict import Verdict
 
 _TIMING_SECONDS = 2.0
 _SECONDS_FOR_REGIONS, _SECONDS_FOR_CONFIRMING = 25.0, 12.0
@@ -43,17 +46,23 @@ class Build:
 
 class Job:
     def __init__(
-        self, original: ir.Model, passes: Sequence[Pass], options: Options, progress: Progress
+        self,
+        original: ir.Model,
+        passes: Sequence[Pass],
+        options: Options,
+        plan: Plan | None,
+        progress: Progress,
     ) -> None:
         self.original, self.options, self.progress = original, options, progress
         self.blocklist = Blocklist(options, original)
         self._fp32 = replace(options, precision="fp32")
         self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
         self.samples = Samples(original, options, self.runtime)
-        self.report = Report(options=options.recorded(), cpu=cpu_name(), onnxruntime=runtime_version())
-        self.plan = Plan.read(Path(options.plan)) if options.plan else None
+        self.report = Report(cpu=cpu_name(), onnxruntime=runtime_version())
+        self.plan = plan
         self.report.left_out = dict(self.plan.left_out) if self.plan else {}
         self.passes = [each for each in passes if each.name not in self.report.left_out]
+        self.verifier = Verifier(original, self.runtime, self.samples)
         self._why_untimed = ""
         opset = max((each.opset(options) for each in self.passes), default=0)
         self.start = prepare(clone(original), options, self.samples, opset, self.report.notes)
@@ -66,12 +75,17 @@ class Job:
             timed = self._timed(build, tune=False)
         if self._why_untimed:
             self.report.notes.append(f"Not timed: {self._why_untimed}")
+        verdict = self.fp32_verdict
         if exact != self.passes:
-            build = lossy.lower(self, build)
-        if self.runtime.stand_in:
+            build, verdict = lossy.lower(self, build)
+        if verdict.doubt and self.options.strict:
+            raise CheckError(f"not verified: {verdict.doubt}")
+        self.report.verification = verdict.verification(self.runtime.provider)
+        self.report.notes += verdict.notes
+        if self.runtime.substitution:
             if self.options.strict:
-                raise CheckError(self.runtime.stand_in)
-            self.report.notes.append(self.runtime.stand_in)
+                raise CheckError(self.runtime.substitution)
+            self.report.notes.append(self.runtime.substitution)
         report, context = self.report, build.context
         report.before, report.after = _size(self.original), _size(build.model)
         report.passes, report.decisions = context.records, context.decisions.made
@@ -100,19 +114,19 @@ class Job:
         passes = [each for each in build.passes if each not in unwanted]
         return self.build(passes, build.context.decisions.replayed())
 
-    def time(self, baseline: ir.Model, build: Build, resolution: float = 0.02) -> timing.Comparison:
-        """Both are loaded anew each time, so that no more than two models are ever in memory."""
+    def time(self, baseline: ir.Model, build: Build, resolution: float = 0.02) -> timing.Speedup:
         self.progress("timing the whole model")
-        before, after = self.runtime.load(baseline), self.runtime.load(build.model)
-        return timing.compare(before, after, self.samples.feeds[0], _TIMING_SECONDS, resolution)
+        feeds = self.samples.feeds[0]
+        return timing.compare(
+            self.runtime, as_stored(baseline), build.model, feeds, _TIMING_SECONDS, resolution
+        )
 
     def _timed(self, build: Build, tune: bool) -> Build:
         """The fastest build that tuning finds, and never one that is slower than the original."""
-        if not self.options.tune or self.runtime.stand_in:
+        if not self.options.tune or self.runtime.substitution:
             return build
         self.report.latency, self._why_untimed = None, ""
         try:
-            self.runtime.load(self.original).run(self.samples.feeds[0])
             self.report.inputs = self.samples.describe()
             if tune and build.context.decisions.made:
                 build = self._tuned(build)
@@ -120,7 +134,7 @@ class Job:
             if found.slower and self.plan is None:
                 build = self._without_costly_passes(build)
                 found = self.time(self.original, build)
-            self.report.latency = Latency(found.baseline_ms, found.candidate_ms, found.speedup)
+            self.report.latency = found.latency
         except RunError as error:
             self._why_untimed = str(error)
         return build
@@ -155,34 +169,23 @@ class Job:
 
     def _verified(self, build: Build) -> Build:
         """The build without any pass that changes the answers."""
-        if not self.options.verify:
-            self.report.verification = Verification(reason="--no-verify was given")
-            return build
-        self.progress("verifying")
-        try:
-            verifier = Verifier(self.original, self.runtime, self.samples.at_every_size)
-            self.report.inputs = self.samples.describe()
-            while (verdict := verifier.check(build.model)).mismatch:
-                build = self._without(build, [self._guilty_pass(build, verifier, verdict)])
-        except RunError as error:
-            if self.options.strict:
-                raise CheckError(f"not verified: {error}") from error
-            self.report.verification = Verification(
-                reason=f"the original gives nothing to compare with: {error}"
-            )
-            return build
-        self.report.notes += [note for note in verdict.notes if note not in self.report.notes]
-        self.report.verification = Verification(
-            verified=True,
-            provider=self.runtime.provider,
-            runs=verdict.runs,
-            inner_tensors=verdict.inner_tensors,
-            largest_error=verdict.largest_error,
-            tolerance=verifier.tolerance,
-        )
+        while (verdict := self.verdict(partial(self.verifier.check, build.model))).mismatch:
+            build = self._without(build, [self._guilty_pass(build, verdict)])
+        self.fp32_verdict = verdict
         return build
 
-    def _guilty_pass(self, build: Build, verifier: Verifier, verdict: Verdict) -> Pass:
+    def verdict(self, check: Callable[[], Verdict]) -> Verdict:
+        """What the check finds, or why it cannot be made."""
+        if not self.options.verify:
+            return Verdict(doubt="--no-verify was given")
+        self.progress("verifying")
+        try:
+            self.report.inputs = self.samples.describe() if self.samples.exist else ""
+            return check()
+        except RunError as error:
+            return Verdict(doubt=f"the original gives nothing to compare with: {error}")
+
+    def _guilty_pass(self, build: Build, verdict: Verdict) -> Pass:
         """Bisect for the first pass whose joining the pipeline makes the result wrong."""
         self.progress("looking for the pass that changed the answers")
         suspects = build.active
@@ -191,7 +194,8 @@ class Job:
         right, wrong = 0, len(suspects)
         while wrong - right > 1:
             middle = (right + wrong) // 2
-            if verifier.check(self._without(build, suspects[middle:]).model).mismatch:
+            trial = self._without(build, suspects[middle:]).model
+            if self.verdict(partial(self.verifier.check, trial)).mismatch:
                 wrong = middle
             else:
                 right = middle
@@ -199,5 +203,5 @@ class Job:
         return suspects[right]
 
 
-def _size(model: ir.Model) -> Size:
-    return Size(sum(1 for _ in walk(model.graph)), stored_bytes(model))
+def _size(model: ir.Model) -> ModelSize:
+    return ModelSize(sum(1 for _ in walk(model.graph)), stored_bytes(model))

@@ -7,6 +7,7 @@ operators changed, each cut loose from the others, and what it makes of them is 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -15,6 +16,8 @@ from onnx_ir.passes.common import InlinePass
 from fuser.errors import InputError, require
 from fuser.files import from_proto, to_proto
 from fuser.files.validity import check_model
+from fuser.graph.editing import Builder, inherit, replace
+from fuser.graph.inlining import inline_functions
 from fuser.graph.names import Names
 from fuser.graph.operators import BROADCASTING, argument, attribute_key, find_schema, signature
 from fuser.graph.queries import (
@@ -22,9 +25,12 @@ from fuser.graph.queries import (
     dims,
     is_constant,
     is_op,
+    is_used,
+    label,
     name_of,
     operand,
     operands,
+    optional_operand,
     rank,
     scalar,
     subgraphs,
@@ -35,6 +41,8 @@ from fuser.targets import TARGETS
 
 OLDEST = 7
 """Before it, broadcasting meant something else, and onnxruntime has no kernels for that."""
+_TYPED_QUANTIZE = 21
+_MOVERS = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice")
 _LARGEST_SETTING = 64  # elements; the converter needs axes and pads, but no weights
 
 
@@ -45,9 +53,14 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         return
     try:
         if any("" in function.opset_imports for function in model.functions.values()):
-            InlinePass().call(model)  # a function must have the model's opset
-            Names.of(model).register(model)
-            infer_model(model)
+            inline_functions(model)  # a function must have the model's opset
+            if model.functions:
+                InlinePass().call(model)
+                Names.of(model).register(model)
+                infer_model(model)
+        if current < _TYPED_QUANTIZE <= opset:
+            for node in [node for node in walk(model.graph) if is_op(node, "QuantizeLinear")]:
+                _make_unsigned_if_moved(node, model)
         if current < OLDEST:
             for node in filter(_broadcasts, list(walk(model.graph))):
                 _spell_out_broadcast(node, Names.of(model))
@@ -55,6 +68,13 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         nodes = changed_nodes(model, opset)
         for node in nodes:
             _check_convertible(node, current, opset)
+        if current < 13 <= opset:
+            softmaxes = dict.fromkeys(
+                node for node in nodes if is_op(node, "Softmax", "LogSoftmax", "Hardmax")
+            )
+            for node in softmaxes:
+                _spell_out_flattening(node, model)
+            nodes = [node for node in changed_nodes(model, opset) if node not in softmaxes]
         nodes = [node for node in nodes if not _only_gained_types(node)]
         loose = [_cut_loose(node, index) for index, node in enumerate(nodes)]
         results = iter(_converted(loose, current, opset))
@@ -96,7 +116,8 @@ def _check_convertible(node: Node, current: int, opset: int) -> None:
     def crosses(version: int) -> bool:
         return min(current, opset) < version <= max(current, opset)
 
-    runs_in = partial(TARGETS["cpu"].supports, node.op_type, None)
+    typed = optional_operand(node, node.op_type == "Where")
+    runs_in = partial(TARGETS["cpu"].supports, node.op_type, typed.dtype if typed else None)
     if (schema := find_schema(node.op_type, opset)) is None:
         raise InputError(f"it has no {node.op_type}")
     if runs_in(current) and not runs_in(opset) and not schema.deprecated:  # those get a successor
@@ -111,6 +132,13 @@ def _check_convertible(node: Node, current: int, opset: int) -> None:
                 -1,
                 (rank(operand(node)) or 0) - 1,
             )
+        case "Dropout":  # onnxruntime's mask is all false before, and all true from then on
+            differs = crosses(12) and any(map(is_used, node.outputs[1:]))
+        case "GroupNormalization":  # its scale is for each group before, and for each channel from then on
+            differs = crosses(21)
+        case "Sum" | "Mean" | "Max" | "Min":  # they broadcast from then on
+            shapes = set(map(dims, operands(node)))
+            differs = opset < 8 <= current and (len(shapes) > 1 or None in shapes)
         case "Resize" if current == 10 and argument(node, "mode") == "nearest":
             scales = constant(operand(node, 1))
             differs = scales is None or scales.min() < 1  # onnxruntime then rounds up
@@ -138,6 +166,50 @@ def _spell_out_broadcast(node: Node, names: Names) -> None:
             Node("", "Unsqueeze", [operand(node, 1)], attributes, outputs=[aligned], name=aligned.name)
         )
         node.replace_input_with(1, aligned)
+
+
+def _spell_out_flattening(node: Node, model: ir.Model) -> None:
+    """Before opset 13, a Softmax works on all axes from `axis` on. The converter fails on empty tensors."""
+    x, result, axis = operand(node), node.outputs[0], argument(node, "axis")
+    node.attributes["axis"] = ir.AttrInt64("axis", -1)
+    if axis in (-1, (rank(x) or 0) - 1) or node.graph is None:
+        return
+    before, after = Builder(model, result), Builder(model, result)
+    node.replace_input_with(0, before.op("Flatten", x, axis=axis))
+    # Reshape reads a size of 0 as "copy", so the rows first get a shape that is empty on the same axes.
+    shape, one = after.op("Shape", x), after.op("Constant", value=ir.tensor(np.array([1])))
+    if (count := rank(x)) is None:
+        raise InputError(f"the rank of the input of the {node.op_type} node {label(node)!r} is unknown")
+    column = after.op(
+        "Reshape", result, after.op("Constant", value=ir.tensor(np.array([1] * (count - 1) + [-1])))
+    )
+    head = after.op("Gather", shape, after.op("Constant", value=ir.tensor(np.arange(count - 1))))
+    repeats = after.op("Cast", after.op("Cast", head, to=int(ir.DataType.BOOL)), to=int(ir.DataType.INT64))
+    emptied = after.op("Tile", column, after.op("Concat", repeats, one, axis=0))
+    replace(model, result, after.op("Reshape", emptied, shape))
+    node.graph.insert_before(node, before.nodes)
+    node.graph.insert_after(node, after.nodes)
+
+
+def _make_unsigned_if_moved(quantize: Node, model: ir.Model) -> None:
+    """Store an int8 activation as the equal uint8, if an operator moves it on after its DequantizeLinear.
+
+    From opset 21, onnxruntime adds a QuantizeLinear there that names int8, makes its zero point unsigned, and
+    then refuses its own graph.
+    """
+    stored, readers = quantize.outputs[0], quantize.outputs[0].consumers()
+    zeros = [constant(optional_operand(node, 2)) for node in (quantize, *readers)]
+    is_pair = all(is_op(node, "DequantizeLinear") for node in readers) and not stored.is_graph_output()
+    is_moved = any(is_op(user, *_MOVERS) for node in readers for user in node.successors())
+    if stored.dtype != ir.DataType.INT8 or not (is_pair and is_moved) or any(zero is None for zero in zeros):
+        return
+    for node, zero in zip((quantize, *readers), zeros, strict=True):
+        builder = Builder(model, stored)
+        node.replace_input_with(
+            2, builder.op("Constant", value=ir.tensor(np.asarray(require(zero).view(np.uint8) ^ 128)))
+        )
+        node.prepend(builder.nodes)
+    stored.type = ir.TensorType(ir.DataType.UINT8)
 
 
 def _cut_loose(node: Node, index: int) -> Node:
@@ -200,8 +272,7 @@ def _graft(node: Node, twin: Node, results: Sequence[Value], names: Names) -> No
     new.metadata_props.update(node.metadata_props)
     olds, heirs = _named_outputs(node), [require(own[result.name]) for result in results]
     for old, heir in zip(olds, heirs, strict=True):
-        heir.doc_string = old.doc_string
-        heir.metadata_props.update(old.metadata_props)
+        inherit(heir, old)
     ir.convenience.replace_nodes_and_values(graph, node, [node], [], olds, heirs)
 
 

@@ -4,9 +4,10 @@ import onnx
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError
-from fuser.files import freeze_weights
+from fuser.files import from_proto
+from fuser.files.load import freeze_weights, has_weights_as_inputs
 from fuser.graph.operators import find_schema
-from fuser.graph.queries import dims, name_of, required_inputs, walk
+from fuser.graph.queries import dims, name_of, overridable_inputs, required_inputs, walk
 from fuser.graph.shapes import infer_model
 from fuser.optimizer.opsets import OLDEST, changed_nodes, convert_opset
 from fuser.options import Options
@@ -23,22 +24,15 @@ def prepare(
     if options.freeze_weights:
         freeze_weights(model)
         infer_model(model)
-    else:
-        _suggest_freezing(model, notes)
+    elif has_weights_as_inputs(model):
+        notes.append(
+            f"Weights that are also inputs ({len(overridable_inputs(model.graph))}) were left alone. "
+            "If you never feed them, --freeze-weights allows more."
+        )
     if options.fix_shape:
         _fix_shape(model, samples, notes)
     _settle_opset(model, options, needed_opset, notes)
     return model
-
-
-def _suggest_freezing(model: ir.Model, notes: list[str]) -> None:
-    """An overridable scalar or vector is more likely a setting than a weight."""
-    overridable = [value for value in model.graph.inputs if value.is_initializer()]
-    if any(len(dims(value) or ()) > 1 and value.uses() for value in overridable):
-        notes.append(
-            f"Weights that are also inputs ({len(overridable)}) were left alone. "
-            "If you never feed them, --freeze-weights allows more."
-        )
 
 
 def _settle_opset(model: ir.Model, options: Options, needed: int, notes: list[str]) -> None:
@@ -84,7 +78,7 @@ def _check_opset_option(opset: int, needed: int) -> None:
         raise InputError(f"--opset {opset} is too old for this precision, which needs {needed}")
     probe = f'<ir_version: 8, opset_import: ["": {opset}]> g (float x) => (float x) {{}}'
     try:
-        Runtime(threads=1).load(onnx.parser.parse_model(probe))
+        Runtime(threads=1).load(from_proto(onnx.parser.parse_model(probe)))
     except RunError as error:
         raise InputError(f"--opset {opset} is too new for onnxruntime {runtime_version()}") from error
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fuser.reporting.report import Latency, PassRecord, Report, Verification
+from fuser.reporting.report import Report
+from fuser.rewriting.context import PassRecord
+from fuser.runtime.timing import Latency
 from fuser.text import bytes_text, counted, milliseconds_text
 from fuser.verify.comparison import Comparison
+from fuser.verify.verdict import Verification
 
 _WORTH_HAVING = 1.02
 
@@ -44,6 +47,8 @@ def comparison_facts(found: Comparison) -> Iterator[Fact]:
         where = f" (sample {output.sample}, {output.detail})" if output.detail else ""
         yield Fact("Output", f"{name}: error {output.error:.2g}{where}", output.error > found.tolerance)
     verdict = "the same" if found.same else f"different: {found.failure}" if found.failure else "different"
+    if found.doubt:
+        verdict = f"not verified: {found.doubt}"
     yield Fact("Answers", f"{verdict} (metric {found.metric}, tolerance {found.tolerance:g})", not found.same)
     if place := found.divergence:
         node = f"{place.operator} {place.node}".strip()

@@ -1,17 +1,25 @@
 """Choices that passes offer, and the record of how each was decided."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
 import onnx_ir as ir
 
-from fuser.reporting.report import Decision
+from fuser.errors import InputError
 
 KEEP = "keep"
 """The option that every choice has: leave the graph as it is."""
 
 T = TypeVar("T")
+
+
+@dataclass
+class Decision:
+    chosen: Any
+    default: Any
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    """The time of the region around the choice, for each option that was timed."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,21 @@ class Decisions:
         """For another build, which answers as this one did and asks no judge."""
         return Decisions({**self._plan, **self.made})
 
-    def recall(self, key: str, search: Callable[[], T]) -> T:
-        """The plan's answer to a costly search, or else the search's. It must be plain JSON data."""
+    def recall(self, key: str, kind: type[T], search: Callable[[], T]) -> T:
+        """The plan's answer to a costly search, or else the search's. `kind` describes it as JSON data."""
+        if key in self._plan and not _has_type(self._plan[key].chosen, kind):
+            raise InputError(f"--plan: its decision {key!r} is damaged")
         self.made[key] = self._plan.get(key) or Decision(search(), None)
-        answer: Any = self.made[key].chosen
-        return answer  # type: ignore[no-any-return]
+        answer: T = self.made[key].chosen
+        return answer
+
+
+def _has_type(data: Any, kind: Any) -> bool:
+    if is_typeddict(kind):
+        fields = get_type_hints(kind).items()
+        absent = kind.__required_keys__ - data.keys() if isinstance(data, dict) else True
+        return not absent and all(_has_type(data[name], each) for name, each in fields if name in data)
+    if origin := get_origin(kind):
+        items = data.values() if isinstance(data, dict) else data
+        return isinstance(data, origin) and all(_has_type(item, get_args(kind)[-1]) for item in items)
+    return isinstance(data, int | float | None if kind is float else kind)

@@ -7,10 +7,18 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from fuser.errors import require
-from fuser.files import offload
+from fuser.files.weights import offload
+from fuser.graph.editing import inherit, remove_unused
 from fuser.graph.operators import attribute_key
-from fuser.graph.queries import constant, dims, is_constant, is_private, is_used, operands, subgraphs, walk
+from fuser.graph.queries import (
+    constant,
+    dims,
+    is_constant,
+    is_private,
+    is_used,
+)
 from fuser.graph.shapes import inherit_facts, propagate
+from fuser.graph.shapes.declarations import may_be_declared_wrongly
 from fuser.rewriting.patch import Patch
 
 Replacements = Mapping[Value, Value]
@@ -71,31 +79,6 @@ def commit(patch: Patch, replacements: Replacements) -> Aftermath:
     return Aftermath(list(touched), renamed or learnt)
 
 
-def remove_unused(nodes: Iterable[Node | None]) -> list[Node]:
-    """Remove those of the nodes that nothing needs, and all that only they needed. Return what fed them."""
-    pending, feeders = list(nodes), []
-    while pending:
-        node = pending.pop()
-        if node is None or node.graph is None:
-            continue
-        if any(map(is_used, node.outputs)):
-            feeders.append(node)
-            continue
-        for dying in (*(inner for body in subgraphs(node) for inner in walk(body)), node):
-            inputs = operands(dying)
-            for index in range(len(dying.inputs)):
-                dying.replace_input_with(index, None)
-            for value in inputs:
-                if not value.is_initializer():
-                    pending.append(value.producer())
-                elif is_constant(value) and not is_used(value) and value.graph is not None:
-                    value.graph.initializers.pop(value.name or "")
-        for body in subgraphs(node):
-            body.remove(list(body))  # so that work lists drop them
-        node.graph.remove(node)
-    return feeders
-
-
 def _output_for(old: Value, new: Value, made: set[Value], patch: Patch) -> tuple[Value, bool]:
     """The value that takes `old`'s place, and whether it takes its name too."""
     if new in made and not (old.is_graph_output() and new.producer() is None and _is_nested(old, patch)):
@@ -103,17 +86,16 @@ def _output_for(old: Value, new: Value, made: set[Value], patch: Patch) -> tuple
         return new, True
     if not old.is_graph_output():
         return new, False
-    source = new.producer()
-    if source is not None and source.graph is old.graph and not new.is_graph_output():
-        return new, True
-    return patch.op("Identity", new), True
+    return patch.op("Identity", new) if new.producer() is None or _needs_identity(old, new) else new, True
 
 
 def _needs_identity(old: Value, new: Value) -> bool:
     """Whether a graph output can only get an existing value's numbers through an Identity node."""
     source = new.producer()
     foreign = new.graph is not None and (source is None or source.graph is not old.graph)
-    return old.is_graph_output() and (foreign or new.is_graph_output())
+    if not old.is_graph_output() or foreign or new.is_graph_output():
+        return old.is_graph_output()
+    return not is_private(new, [old.producer()]) and may_be_declared_wrongly(old)
 
 
 def _is_nested(value: Value, patch: Patch) -> bool:
@@ -125,11 +107,7 @@ def _inherit(old: Value, new: Value) -> None:
     if source is not None and target is not None and target.name == new.name:
         target.name, target.doc_string = source.name if old.index() == 0 else target.name, source.doc_string
         target.metadata_props.update(source.metadata_props)
-    new.name, new.doc_string = old.name, old.doc_string
-    new.metadata_props.update(old.metadata_props)
-    new.type = old.type or new.type
-    if new.const_value is None or old.is_graph_output():
-        new.shape = old.shape
+    inherit(new, old)
     inherit_facts(new, old)
 
 

@@ -1,21 +1,34 @@
 """All that a pass may know beyond the model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx_ir as ir
 
-from fuser.accuracy import Blocklist, Budget
+from fuser.accuracy.blocklist import Blocklist
+from fuser.accuracy.budget import Budget
 from fuser.graph.queries import name_of
-from fuser.options import Options
-from fuser.reporting.report import PassRecord, Refused
+from fuser.options import Options, Progress
 from fuser.rewriting.choices import Decisions
 from fuser.runtime import Runtime
 from fuser.samples import Samples
 from fuser.targets import TARGETS, Target
 
-Progress = Callable[[str], None]
-"""Receives a short line on what is being done now."""
+
+@dataclass
+class Refused:
+    rule: str
+    node: str
+    reason: str
+
+
+@dataclass
+class PassRecord:
+    stage: str
+    rewrites: int = 0
+    seconds: float = 0.0
+    refused: dict[str, Refused] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

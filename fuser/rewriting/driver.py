@@ -12,6 +12,7 @@ from onnx_ir import Node, Value
 from fuser.errors import Refusal, RewriteError, require
 from fuser.graph.queries import is_used, walk
 from fuser.graph.shapes import infer_model
+from fuser.graph.shapes.inference import hides_a_misfit
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
@@ -82,6 +83,8 @@ class Rewriter:
     def _first_patch(
         self, node: Node, model: ir.Model, context: "Context"
     ) -> tuple[Patch, Replacements] | None:
+        if hides_a_misfit(model, node):
+            return None
         start = Match(node)
         for each in self._by_root.get(node.op_type, self._everywhere):
             if each.where is not None and not each.where(node):

@@ -10,9 +10,9 @@ from itertools import groupby
 import onnx_ir as ir
 
 from fuser.errors import InputError, PassFailure, RewriteError
+from fuser.graph.shapes.declarations import contain_shared_names
 from fuser.options import PRECISIONS, Options
-from fuser.reporting.report import PassRecord
-from fuser.rewriting.context import Context
+from fuser.rewriting.context import Context, PassRecord
 from fuser.rewriting.driver import Rewriter, Rule
 from fuser.targets import TARGETS
 
@@ -110,6 +110,7 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> Non
         for _, stage in groupby(sorted(members, key=lambda p: p.late), lambda p: (p.stage, p.late)):
             joined += stage
             _run_to_fixed_point(model, joined, settled, context)
+    contain_shared_names(model)
 
 
 def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], context: Context) -> None:

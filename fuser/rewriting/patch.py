@@ -44,14 +44,15 @@ class Patch:
         require(all(node.graph is self.root.graph for node in nodes), "it spans two graphs")
         self.taken += nodes
 
-    def choose(self, *options: str, default: str | None = None) -> str:
+    def choose(self, *options: str, default: str | None = None, at: Node | None = None) -> str:
         """Let the tuner pick one of the ways to rewrite, or none. Call it once the rule is known to apply.
 
         Without tuning the answer is `default`: the first option, or `KEEP` to leave the graph alone.
+        The choice is named after the root, or after the node `at` if several could be the root.
         """
         options = options or ("apply",)
-        key = f"{self.rule}@{name_of(self.root.outputs[0])}"
-        nodes = tuple(dict.fromkeys((self.root, *self.taken)))
+        key = f"{self.rule}@{name_of((at or self.root).outputs[0])}"
+        nodes = tuple(dict.fromkeys((at or self.root, self.root, *self.taken)))
         choice = Choice(key, (KEEP, *options), default or options[0], self.model, nodes)
         chosen = self.context.decisions.decide(choice)
         require(chosen != KEEP)

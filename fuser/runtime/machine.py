@@ -3,9 +3,11 @@
 import platform
 import re
 from functools import cache
-from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
+
+from fuser.runtime.process import Worker
+from fuser.targets.target import FIRST_RELEASES
 
 
 @cache
@@ -16,8 +18,15 @@ def _installed_runtimes() -> dict[str, str]:
 
 def runtime_version() -> str:
     versions = list(_installed_runtimes().values())
-    # Importing takes time, and is needed only for another build or for two that overwrote each other.
-    return versions[0] if len(versions) == 1 else str(import_module("onnxruntime").__version__)
+    # Asking takes time, and is needed only for another build or for two that overwrote each other.
+    return versions[0] if len(versions) == 1 else str(Worker.current().call("version"))
+
+
+def installed_runtime_has(op_type: str) -> bool:
+    def release(version: str) -> list[int]:
+        return list(map(int, version.split(".")[:2]))
+
+    return release(runtime_version()) >= release(FIRST_RELEASES.get(op_type, "0"))
 
 
 def installation_problem() -> str:

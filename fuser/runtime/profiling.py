@@ -15,8 +15,8 @@ import onnx
 import onnx_ir as ir
 
 from fuser.errors import RunError
-from fuser.runtime.providers import CPU, Runtime
-from fuser.runtime.session import Feeds, Session
+from fuser.runtime.providers import Runtime
+from fuser.runtime.session import CPU, Feeds, Session
 
 _WARM_UP_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2, 3, 15
 _SECONDS = 1.0
@@ -42,13 +42,11 @@ class Trace:
 def trace(runtime: Runtime, model: ir.Model, feeds: Feeds) -> Trace:
     with TemporaryDirectory() as scratch:
         session, graph = _load(runtime, model, Path(scratch), profiled=True)
-        try:
-            deadline = time.perf_counter() + _SECONDS
-            for count in range(-_WARM_UP_RUNS, _MOST_RUNS):
-                if count < _FEWEST_RUNS or time.perf_counter() < deadline:
-                    session.run(feeds)
-        finally:
-            written = Path(session.native.end_profiling())
+        deadline = time.perf_counter() + _SECONDS
+        for count in range(-_WARM_UP_RUNS, _MOST_RUNS):
+            if count < _FEWEST_RUNS or time.perf_counter() < deadline:
+                Session.time_in_turns([(session, feeds)], 1)
+        written = Path(session.call("end_profiling"))
         try:
             events = json.loads(written.read_text("utf-8"), strict=False)
         except ValueError as error:
@@ -66,16 +64,11 @@ def _load(
     runtime: Runtime, model: ir.Model, scratch: Path, profiled: bool
 ) -> tuple[Session, onnx.GraphProto]:
     loaded = scratch / "loaded.onnx"
-
-    def configure(options: Any) -> None:
-        options.enable_profiling, options.profile_file_prefix = profiled, str(scratch / "profile")
-        if runtime.provider == CPU:
-            options.optimized_model_filepath = str(loaded)
-            options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "loaded.data"
-            )
-
-    session = runtime.load(model, configure=configure)
+    attributes = {"enable_profiling": profiled, "profile_file_prefix": str(scratch / "profile")}
+    entries = {"session.optimized_model_external_initializers_file_name": "loaded.data"}
+    if runtime.provider == CPU:
+        attributes["optimized_model_filepath"] = str(loaded)
+    session = runtime.load(model, timed=True, attributes=attributes, entries=entries)
     return session, onnx.load(
         loaded, load_external_data=False
     ).graph if loaded.exists() else onnx.GraphProto()

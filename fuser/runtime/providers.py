@@ -1,23 +1,23 @@
 """Runs models on a target's provider."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from fuser.errors import RunError
-from fuser.files import from_proto
+from fuser.graph.names import with_named_nodes
+from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import operands, walk
-from fuser.runtime.accelerators import open_on, why_missing
-from fuser.runtime.emulation import TwinSession, needs_twin, twin_of
+from fuser.runtime.accelerators import OPENVINO_CONFIG, provider_options, why_missing
+from fuser.runtime.emulation import EmulatedSession, needs_emulation
 from fuser.runtime.machine import installation_problem
-from fuser.runtime.session import Session, open_session, session_options
+from fuser.runtime.session import CPU, Session, Settings
 from fuser.targets import TARGETS, Target
-
-CPU = "CPUExecutionProvider"
+from fuser.targets.target import FIRST_RELEASES
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Runtime:
     provider: str = CPU
     """The provider that really runs the models."""
     threads: int | None = None
-    stand_in: str = ""
+    substitution: str = ""
     """If that is not the target's own provider, a sentence that says so and why."""
     target: Target = TARGETS["onnx"]
 
@@ -38,41 +38,44 @@ class Runtime:
 
     def load(
         self,
-        model: ir.Model | onnx.ModelProto,
+        model: ir.Model | Path,
         *,
         optimized: bool = True,
         expose: Sequence[str] = (),
-        configure: Callable[[Any], None] = lambda _: None,
+        timed: bool = False,
+        **settings: Any,
     ) -> Session:
-        """Load a model as users do, or exactly as written.
+        """Load a model as users do, or exactly as written. `expose` names inner tensors to return too.
 
-        `expose` names inner tensors to return too, and `configure` may change the SessionOptions.
+        A model that the CPU provider cannot load in the target's place is emulated.
         """
-        if not self.target.is_cpu and isinstance(model, onnx.ModelProto):
-            model = from_proto(model)
-        emulated = isinstance(model, ir.Model) and bool(self.stand_in) and needs_twin(model)
-        options = session_options(optimized and not emulated, self.threads)
-        configure(options)
-        if isinstance(model, ir.Model) and self.provider != CPU:
-            return open_on(self.provider, model, options, expose)
-        if isinstance(model, ir.Model) and emulated:
-            return TwinSession(open_session(twin_of(model), options, [CPU], expose), model)
-        return open_session(model, options, [CPU], expose)
+        if self.substitution and isinstance(model, ir.Model) and needs_emulation(model):
+            return EmulatedSession(model, Settings(optimized=False, threads=self.threads, **settings), expose)
+        options = provider_options(self.provider, self.threads, timed)
+        return Session(model, Settings(self.provider, options, optimized, self.threads, **settings), expose)
 
-    def load_in_true_half(self, model: ir.Model) -> Session:
-        """Load a model so that its half tensors round and overflow, which the CPU provider's do not."""
-        if self.provider != CPU or not needs_twin(model):
-            return self.load(model)
-        return TwinSession(open_session(twin_of(model), session_options(False, self.threads), [CPU]), model)
+    def load_in_true_half(
+        self, model: ir.Model, *, optimized: bool = True, expose: Sequence[str] = ()
+    ) -> Session:
+        """As `load`, but half tensors round and overflow, which those of the CPU provider do not."""
+        if self.provider != CPU or not needs_emulation(model):
+            return self.load(model, optimized=optimized, expose=expose)
+        return EmulatedSession(model, Settings(optimized=False, threads=self.threads), expose)
 
     def warnings(self, model: ir.Model) -> list[str]:
-        """Sentences on what will keep the model from running well on the target."""
+        """Sentences on what the model needs, and on what will keep it from running well on the target."""
         found = [installation_problem()]
-        if self.target.name == "cpu" and any(node.op_type == "FusedConv" for node in walk(model.graph)):
+        fused = {node.op_type for node in walk(model.graph) if node.domain == MICROSOFT}
+        if self.target.name == "cpu" and "FusedConv" in fused:
             found.append("Deploy it on onnxruntime 1.30 or newer: older releases get some FusedConvs wrong.")
+        for op_type in sorted(fused & FIRST_RELEASES.keys()):
+            found.append(f"Its {op_type} needs onnxruntime {FIRST_RELEASES[op_type]} or newer.")
+        if self.target.name == "openvino":
+            config = ", ".join(f"{key}={value}" for key, value in OPENVINO_CONFIG.items())
+            found.append(f"Deploy it with {config}: otherwise OpenVINO may run its fp32 layers in bf16.")
         if counts := self.cpu_fallbacks(model):
             listed = ", ".join(f"{count} {op_type}" for op_type, count in counts.most_common())
-            if self.stand_in:
+            if self.substitution:
                 found.append(f"{self.target.device} lacks kernels, so the CPU will run: {listed}.")
             else:
                 found.append(f"These nodes fell back from {self.target.device} to the CPU: {listed}.")
@@ -86,19 +89,15 @@ class Runtime:
         if self.target.is_cpu:
             return Counter()
         nodes = [node for node in walk(model.graph) if not _is_integer(node)]
-        if self.stand_in:
+        if self.substitution:
             return Counter(node.op_type for node in nodes if not self.target.runs(node))
-
-        def record(options: Any) -> None:
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-
+        named, entries = with_named_nodes(model), {"session.record_ep_graph_assignment_info": "1"}
         try:
-            parts = self.load(model, configure=record).native.get_provider_graph_assignment_info()
+            on_cpu = self.load(named, entries=entries).call("nodes_on", CPU)
         except RunError:  # verification reports why
             return Counter()
-        integer = {node.name for node in walk(model.graph) if node.name and _is_integer(node)}
-        on_cpu = (node for part in parts if part.ep_name == CPU for node in part.get_nodes())
-        return Counter(node.op_type for node in on_cpu if node.name not in integer)
+        integer = {node.name for node in walk(named.graph) if _is_integer(node)}
+        return Counter(op_type for name, op_type in on_cpu if name not in integer)
 
 
 def _is_integer(node: ir.Node) -> bool:

@@ -1,99 +1,105 @@
-"""onnxruntime's sessions. It is imported late, since not every run needs it."""
+"""A model that onnxruntime has loaded."""
 
-import ctypes
-import re
+import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from fuser.errors import RunError
+from fuser import limits
 from fuser.files import for_runtime
 from fuser.files.weights import from_bytes
+from fuser.graph.operators import FLOATS
+from fuser.runtime.process import Worker
 
+CPU = "CPUExecutionProvider"
 Feeds = Mapping[str, Any]
+_keys = itertools.count()
 
-_NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
+
+@dataclass(frozen=True)
+class Settings:
+    """How to open a session."""
+
+    provider: str = CPU
+    provider_options: dict[str, str] = field(default_factory=dict)
+    optimized: bool = True
+    threads: int | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Of onnxruntime's SessionOptions."""
+    entries: dict[str, str] = field(default_factory=dict)
+    """Its configuration entries."""
 
 
 class Session:
-    """A loaded model. Types that numpy lacks, such as bfloat16, go in and out as those of `ml_dtypes`."""
+    """Runs a model. Types that numpy lacks, such as bfloat16, go in and out as those of `ml_dtypes`."""
 
-    def __init__(self, native: Any) -> None:
-        self.native = native
-        self.output_names: list[str] = [output.name for output in native.get_outputs()]
-        ends = [*native.get_inputs(), *native.get_outputs()]
-        self._unusual = any(_NOT_IN_NUMPY.fullmatch(end.type) for end in ends)
+    def __init__(self, model: ir.Model | Path, settings: Settings, expose: Sequence[str] = ()) -> None:
+        """`expose` names inner tensors to return too. Raises RunError if the model does not load."""
+        self._model, self._settings, self._expose, self._key = model, settings, expose, next(_keys)
+        self._open()
 
-    def run(self, feeds: Feeds) -> dict[str, Any]:
-        try:
-            if self._unusual:
-                wrapped = {name: _wrapped(array) for name, array in feeds.items()}
-                outputs = list(map(_unwrapped, self.native.run_with_ort_values(None, wrapped)))
-            else:
-                outputs = self.native.run(None, feeds)
-        except Exception as error:  # onnxruntime's exceptions share no narrower base
-            raise RunError(_gist(error)) from error
-        return dict(zip(self.output_names, outputs, strict=True))
+    def run(self, feeds: Feeds, seconds: float = limits.RUN_SECONDS) -> dict[str, Any]:
+        outputs = self.call("run", self.prepared(feeds), seconds=seconds)
+        return dict(zip(self._output_names, map(_unpacked, outputs), strict=True))
 
+    def prepared(self, feeds: Feeds) -> dict[str, Any]:
+        """The feeds as the worker takes them."""
+        return {name: _packed(fed) for name, fed in feeds.items()}
 
-def session_options(optimized: bool, threads: int | None) -> Any:
-    import onnxruntime as ort
+    def call(self, function: str, *arguments: Any, seconds: float = limits.RUN_SECONDS) -> Any:
+        """Call a function of `worker.py` on this session."""
+        return self._live_worker().call(function, self._key, *arguments, seconds=seconds)
 
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = threads or 0
-    # An idle session's spinning threads would steal a core from the one being timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if not optimized:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return options
+    @staticmethod
+    def time_in_turns(runs: Sequence[tuple["Session", Feeds]], rounds: int) -> list[list[float]]:
+        """For each round, the milliseconds that each session took on its feeds."""
+        (worker,) = {session._live_worker() for session, _ in runs}
+        times: list[list[float]] = worker.call(
+            "time_in_turns", [(session._key, session.prepared(feeds)) for session, feeds in runs], rounds
+        )
+        return times
 
+    def _live_worker(self) -> Worker:
+        if not self._worker.is_alive:  # another session has taken it down
+            self._open()
+        return self._worker
 
-def open_session(
-    model: ir.Model | onnx.ModelProto,
-    options: Any,
-    providers: Sequence[str] | None,
-    expose: Sequence[str] = (),
-) -> Session:
-    import onnxruntime as ort
-
-    with (
-        for_runtime(model, expose)
-        if isinstance(model, ir.Model)
-        else nullcontext(_bytes(model, expose)) as source
-    ):
-        try:
-            return Session(ort.InferenceSession(source, options, providers=providers, enable_fallback=False))
-        except Exception as error:
-            raise RunError(_gist(error)) from error
+    def _open(self) -> None:
+        model, self._worker = self._model, Worker.current()
+        weakref.finalize(self, self._worker.close, self._key).atexit = False
+        in_a_file = isinstance(model, Path) and nullcontext(str(model.absolute()))
+        with in_a_file or for_runtime(model, self._expose) as source:  # type: ignore[arg-type]
+            self._output_names: list[str] = self._worker.call("load", self._key, source, vars(self._settings))
 
 
-def _bytes(proto: onnx.ModelProto, expose: Sequence[str]) -> bytes:
-    """Protobuf merges messages that follow each other, so the proto itself need not change."""
-    outputs = onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in expose])
-    return proto.SerializeToString() + onnx.ModelProto(graph=outputs).SerializeToString()
+def _packed(fed: Any) -> Any:
+    if not isinstance(fed, np.ndarray) or fed.dtype.type.__module__ != "ml_dtypes":
+        return fed
+    tensor = ir.tensor(fed)
+    raw = np.frombuffer(tensor.tobytes().ljust(fed.nbytes, b"\0"), f"u{fed.itemsize}")
+    return tensor.dtype.value, fed.shape, raw
 
 
-def _wrapped(array: Any) -> Any:
-    import onnxruntime as ort
-
-    tensor = ir.tensor(array)
-    packed = np.frombuffer(tensor.tobytes().ljust(array.nbytes, b"\0"), f"u{array.itemsize}")
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(packed.reshape(array.shape), tensor.dtype.value)
-
-
-def _unwrapped(value: Any) -> Any:
-    if not _NOT_IN_NUMPY.fullmatch(value.data_type()):
-        return value.numpy().copy()
-    size = value.tensor_size_in_bytes()
-    raw = np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", np.uint8)
-    return from_bytes(raw, ir.DataType(value.element_type()), ir.Shape(value.shape())).numpy()
+def _unpacked(output: Any) -> Any:
+    if not isinstance(output, tuple):
+        return output
+    dtype, shape, raw = output
+    return from_bytes(np.frombuffer(raw, np.uint8), ir.DataType(dtype), ir.Shape(shape)).numpy()
 
 
-def _gist(error: Exception) -> str:
-    """onnxruntime's message without its status codes."""
-    return " ".join(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).split())[:400]
+def typed_for(model: ir.Model, feeds: Feeds) -> Feeds:
+    """The feeds in the float types of the model's own inputs, which --convert-io changes."""
+    types = {value.name: value.dtype for value in model.graph.inputs if value.dtype in FLOATS}
+    with np.errstate(over="ignore"):
+        return {
+            name: fed.astype(dtype.numpy(), copy=False)
+            if (dtype := types.get(name)) and hasattr(fed, "astype")
+            else fed
+            for name, fed in feeds.items()
+        }

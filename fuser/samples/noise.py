@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from fuser.errors import RunError
 from fuser.graph.operators import argument
-from fuser.graph.queries import Array, constant, is_op, name_of, operand, size_of
+from fuser.graph.queries import Array, constant, is_op, name_of, operand, rank, size_of
 from fuser.limits import SAMPLE_BYTES
 from fuser.samples.fitting import Shape, spelled
 from fuser.samples.sizes import Size
@@ -24,6 +24,10 @@ _CARRIERS = (
 _VOCABULARIES = ("cats_{}s", "keys_{}s", "pool_{}s", "{}_vocabulary")
 _WORDS = ("the", "quick", "brown", "fox", "jumps over", "a", "Lazy", "dog")
 _FEW = 8  # elements; an input this small holds settings rather than data
+
+
+_LARGEST_VOLUME = 2**20
+"""The product of an input that holds sizes."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,29 @@ class Noise:
             numbers = (
                 rng.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, self.second != self.tame)
             )
+        elif (sizes := self._resize_setting(value, shape)) is not None:
+            numbers = sizes
         elif dtype.is_integer():
             numbers = self._integers(value, dtype, shape, rng)
-        elif self.tame or (math.prod(shape) <= _FEW and re.search("scale|speed|temp|thresh", name_of(value))):
+        elif math.prod(shape) <= _FEW and re.search("size|shape|height|width", name_of(value).lower()):
+            numbers = np.resize([self.size.height, self.size.width], shape)
+        elif self.tame or (
+            math.prod(shape) <= _FEW and re.search("scale|speed|temp|thresh|ratio", name_of(value))
+        ):
             numbers = rng.uniform(0.25, 1, shape)
         else:
             numbers = rng.standard_normal(shape, np.float32)
         return np.asarray(numbers).astype(dtype.numpy())
+
+    def _resize_setting(self, value: ir.Value, shape: Shape) -> Array | None:
+        """Sizes or scales for all axes of a Resize, which leave the batch and the channels as they are."""
+        for node, position in value.uses():
+            if is_op(node, "Resize", "Upsample") and position and shape == (rank(operand(node)),):
+                if value.dtype is not None and value.dtype.is_floating_point():
+                    return np.array([1, 1, *[2 + self.second] * shape[0]][: shape[0]])
+                leading = [size_of(operand(node), 0) or self.size.batch, size_of(operand(node), 1) or 3]
+                return np.array([*leading, *[self.size.length] * shape[0]][: shape[0]])
+        return None
 
     def _integers(self, value: ir.Value, dtype: ir.DataType, shape: Shape, rng: np.random.Generator) -> Array:
         name, few = name_of(value).lower(), math.prod(shape) <= _FEW
@@ -80,13 +100,14 @@ class Noise:
         if categories := _vocabulary(value, "int64"):
             return np.asarray(rng.choice(categories, shape))
         if few and re.search("len|size", name):
-            return np.full(shape, self.size.length if "len" in name else self.size.height)
+            side = min(self.size.height, round(_LARGEST_VOLUME ** (1 / max((*shape[-1:], 1)))))
+            return np.full(shape, self.size.length if "len" in name else side)
         if dtype.bitwidth <= 8 and not few:
             return rng.integers(int(dtype.min), int(dtype.max) + 1, shape)
         return rng.integers(1, 4 if few else 100, shape)  # never zero: it may be a divisor
 
 
-def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+def readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     """The nodes that see the value's elements, however those are moved about on the way."""
     pending, seen = [value], {value}
     while pending:
@@ -98,7 +119,7 @@ def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
 
 
 def _table_sizes(value: ir.Value) -> Iterator[int]:
-    for node, position in _readers(value):
+    for node, position in readers(value):
         if is_op(node, "Gather", "GatherElements") and position == 1:
             if rows := size_of(operand(node), argument(node, "axis")):
                 yield rows
@@ -110,10 +131,7 @@ def _vocabulary(value: ir.Value, kind: str) -> list[Any]:
     """The categories that the value's encoders know: those that all know, if there are any."""
     names = [pattern.format(kind) for pattern in _VOCABULARIES]
     lists = [
-        node.attributes[name].value
-        for node, _ in _readers(value)
-        for name in names
-        if name in node.attributes
+        node.attributes[name].value for node, _ in readers(value) for name in names if name in node.attributes
     ]
     known = [set(each) for each in lists if each]
     return sorted(set.intersection(*known) or set.union(*known)) if known else []

@@ -14,7 +14,7 @@ def record_samples(session: Any) -> Iterator[list[dict[str, Any]]]:
 
     def recording(output_names: Any, input_feed: Mapping[str, Any], run_options: Any = None) -> Any:
         outputs = run(output_names, input_feed, run_options)
-        samples.append(deepcopy(dict(input_feed)))  # the caller may fill the same arrays again
+        samples.append({name: _copied(fed) for name, fed in input_feed.items()})
         return outputs
 
     session.run = recording
@@ -22,3 +22,8 @@ def record_samples(session: Any) -> Iterator[list[dict[str, Any]]]:
         yield samples
     finally:
         session.run = run
+
+
+def _copied(fed: Any) -> Any:
+    """The caller may fill the same array or OrtValue again."""
+    return deepcopy(fed.numpy() if hasattr(fed, "is_tensor") else fed)

@@ -8,7 +8,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from fuser.graph.operators import argument
-from fuser.graph.queries import Dim, dims, is_op, name_of, operand, size_of
+from fuser.graph.queries import Dim, dims, is_op, name_of, operand, optional_operand, size_of
 from fuser.samples.fitting import Shape
 
 Role = Literal["batch", "height", "width", "length", "audio", "past", "total"]
@@ -64,7 +64,7 @@ class Layout:
 
     def __init__(self, inputs: Sequence[ir.Value], given: Mapping[str, Sequence[int]]) -> None:
         self._given = {name: tuple(shape) for name, shape in given.items()}
-        self._axes = {name_of(value): _axes(value) for value in inputs}
+        self._axes = {name_of(value): axis_names(value) for value in inputs}
         self._roles: dict[Dim, Role | int] = {}
         self._shrunk: set[Dim] = set()
         cached = any(_CACHE.search(name) and len(axes or ()) > 2 for name, axes in self._axes.items())
@@ -119,7 +119,7 @@ class Layout:
         return size, shapes | {name: shape for name, shape in given.items() if name in shapes}
 
 
-def _axes(value: ir.Value) -> tuple[Dim, ...] | None:
+def axis_names(value: ir.Value) -> tuple[Dim, ...] | None:
     """The declared shape, with a symbol for each dynamic axis: the model's own where that is a name."""
     if value.shape is None:
         return None
@@ -150,11 +150,20 @@ def _demanded(value: ir.Value, axis: int) -> int | None:
             return (size_of(operand(node, 1), 1) or 0) * int(argument(node, "group"))
         if position == 0 and is_op(node, "ConvTranspose") and axis == 1:
             return size_of(operand(node, 1), 0)
+        if node.op_type == "GroupQueryAttention" and position in (3, 4) and last:
+            return _head_size(node)
         if position == 0 and is_op(node, "MatMul") and last:
             return size_of(operand(node, 1), -2)
         if position == 0 and is_op(node, "Gemm") and axis != argument(node, "transA"):
             return size_of(operand(node, 1), argument(node, "transB"))
     return None
+
+
+def _head_size(attention: ir.Node) -> int | None:
+    """The width of a GroupQueryAttention's cache, which model builders leave dynamic."""
+    is_packed = optional_operand(attention, 1) is None
+    heads = argument(attention, "num_heads") + 2 * argument(attention, "kv_num_heads") * is_packed
+    return (size_of(operand(attention), -1) or 0) // heads or None
 
 
 def _role(value: ir.Value, axes: Sequence[Dim], axis: int, cached: bool) -> Role | int:

@@ -1,22 +1,44 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain, islice
 from typing import Any, overload
 
 import numpy as np
 import onnx_ir as ir
 
-from fuser.errors import InputError, RunError
-from fuser.graph.queries import dims, name_of, required_inputs
-from fuser.limits import SAMPLE_BYTES
+from fuser.errors import InputError, RunError, RunTimeout
+from fuser.graph.queries import (
+    dims,
+    is_op,
+    name_of,
+    overridable_inputs,
+    required_inputs,
+    stored_tensors,
+    walk,
+)
+from fuser.limits import RUN_SECONDS, SAMPLE_BYTES
 from fuser.options import Options
 from fuser.runtime import Feeds, Runtime
 from fuser.samples import stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
 from fuser.samples.sizes import Layout, Size
+from fuser.samples.variations import (
+    flipped_flags,
+    louder,
+    overridden_defaults,
+    resized,
+    tied_axes,
+    with_compared_numbers,
+)
+
+Guess = tuple[Size, dict[str, Shape]]
+
+_MOST_UNTIED, _MOST_ATTEMPTS, _MOST_FURTHER = 8, 64, 16
+_LOOP_SECONDS, _BYTES_PER_SECOND, _MOST_TIMEOUTS = 5.0, 10**7, 2
 
 
 class Sample(dict[str, Any]):
@@ -59,10 +81,11 @@ class Samples:
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
         self._required = required_inputs(model.graph)
-        overridable = [] if options.freeze_weights else [v for v in model.graph.inputs if v.is_initializer()]
-        inputs = [*self._required, *overridable]
+        self._overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
+        inputs = [*self._required, *self._overridable]
         _check_shape_option(options.shape, self._required)
         found = stored.find(options.samples, inputs) if self.real else []
+        self.files = [path for each in found for path in each.files]
         self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found]
         self._given = _LazyFeeds([partial(_read, each, inputs) for each in found])
 
@@ -77,6 +100,11 @@ class Samples:
         if isinstance(self._random, RunError):
             raise self._random
         return [self._random]
+
+    @property
+    def exist(self) -> bool:
+        """Whether `feeds` has any."""
+        return self.real or not isinstance(self._random, RunError)
 
     @property
     def shapes(self) -> Sequence[Mapping[str, Shape]]:
@@ -102,10 +130,18 @@ class Samples:
         except RunError:
             return []
 
-    @property
-    def at_every_size(self) -> Sequence[Feeds]:
-        """`feeds` and then `other_sizes`, as lazy as `feeds`."""
-        parts = self.feeds, self.other_sizes
+    @cached_property
+    def variations(self) -> Sequence[Feeds]:
+        """Made-up inputs that the model runs on: other flags and defaults, untied axes, and another size."""
+        first = self.feeds[0]
+        groups = [*flipped_flags(first), *overridden_defaults(first, self._overridable), *self._untied()]
+        trier = _Trier(self._model, self._runtime)
+        found = [next(filter(trier.runs, attempts), None) for attempts in groups]
+        return [*filter(None, found), *self.other_sizes]
+
+    def for_verification(self, further: bool) -> Sequence[Feeds]:
+        """`feeds` and `variations`; with `further`, also inputs that may fill an output or run a branch."""
+        parts = self.feeds, self.variations, self._further if further else []
         return _LazyFeeds([partial(part.__getitem__, index) for part in parts for index in range(len(part))])
 
     def describe(self) -> str:
@@ -137,26 +173,70 @@ class Samples:
         except RunError as error:
             return error
 
-    def _first_that_runs(
-        self, guesses: Iterable[tuple[Size, dict[str, Shape]]], kept: Feeds, second: bool
-    ) -> Feeds:
-        distinct: dict[object, tuple[Size, dict[str, Shape]]] = {}
-        for size, shapes in guesses:
-            distinct.setdefault(tuple(shapes.items()), (size, shapes))
-        session = self._runtime.load(self._model, optimized=False)
-        failures, with_nan = [], []
-        for size, shapes in distinct.values():
-            for noise in (Noise(size, second), Noise(size, second, tame=True)):
-                feeds = {name_of(v): noise.draw(v, shapes[name_of(v)]) for v in self._required} | dict(kept)
-                try:
-                    if not any(map(_has_nan, session.run(feeds).values())):
-                        return feeds
-                    with_nan.append(feeds)
-                except RunError as error:
-                    failures.append(str(error))
-            if with_nan:
-                return with_nan[0]
-        raise _NoSizeRuns(*failures[:1])
+    @cached_property
+    def _further(self) -> Sequence[Feeds]:
+        first, trier = self.feeds[0], _Trier(self._model, self._runtime)
+        guesses = [] if self._options.fix_shape else self._layout.second_shapes(self.shapes[0])
+        bases = [first, *(self._drawn(Noise(size), shapes) for size, shapes in _distinct(guesses))]
+        attempts = chain(
+            louder(first), *(with_compared_numbers(base, self._required) for base in bases), bases[1:]
+        )
+        return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
+
+    def _untied(self) -> Iterator[Iterator[Feeds]]:
+        """For axes that share their name with another, the first input with that axis alone resized."""
+        first = self.feeds[0]
+        for value, axis in [] if self._options.fix_shape else islice(tied_axes(self._required), _MOST_UNTIED):
+            yield resized(first, name_of(value), axis)
+
+    def _drawn(self, noise: Noise, shapes: Mapping[str, Shape]) -> dict[str, Any]:
+        return {name_of(value): noise.draw(value, shapes[name_of(value)]) for value in self._required}
+
+    def _first_that_runs(self, guesses: Iterable[Guess], kept: Feeds, second: bool) -> Feeds:
+        """The first draw that the model runs on, preferring one without NaN in its answers."""
+        trier = _Trier(self._model, self._runtime)
+        trier.load()
+        for size, shapes in _distinct(guesses):
+            draws = (self._drawn(Noise(size, second, tame), shapes) | dict(kept) for tame in (False, True))
+            fallback = None
+            for feeds in filter(trier.runs, draws):
+                if not trier.gave_nan:
+                    return feeds
+                fallback = feeds if fallback is None else fallback
+            if fallback is not None:
+                return fallback
+        raise _NoSizeRuns(trier.first_failure)
+
+
+class _Trier:
+    """Tries made-up inputs on a model. A Loop may never end on those, so time and tries are limited."""
+
+    def __init__(self, model: ir.Model, runtime: Runtime) -> None:
+        self.load = cache(partial(runtime.load, model, optimized=False))
+        self._seconds, self._timeouts = RUN_SECONDS, 0
+        if any(is_op(node, "Loop") for node in walk(model.graph)):
+            self._seconds = (
+                _LOOP_SECONDS + sum(each.nbytes for each in stored_tensors(model.graph)) / _BYTES_PER_SECOND
+            )
+        self.first_failure, self.gave_nan = "", False
+
+    def runs(self, feeds: Feeds) -> bool:
+        if self._timeouts >= _MOST_TIMEOUTS:
+            return False
+        try:
+            self.gave_nan = any(map(_has_nan, self.load().run(feeds, self._seconds).values()))
+        except RunError as error:
+            self._timeouts += isinstance(error, RunTimeout)
+            self.first_failure = self.first_failure or str(error)
+            return False
+        return True
+
+
+def _distinct(guesses: Iterable[Guess]) -> Iterable[Guess]:
+    found: dict[object, Guess] = {}
+    for size, shapes in guesses:
+        found.setdefault(tuple(shapes.items()), (size, shapes))
+    return found.values()
 
 
 class _NoSizeRuns(RunError):

@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -35,6 +36,7 @@ class Stored:
     read: Callable[[], Mapping[str, Any]]
     peek: Callable[[], Mapping[str, Any]]
     """As `read`, but an array may be a blank of the right shape and type, which takes no memory."""
+    files: Sequence[Path] = ()
 
 
 def find(given: Any, inputs: Sequence[ir.Value]) -> list[Stored]:
@@ -81,16 +83,20 @@ def _spool(feeds: Iterable[Any]) -> list[Callable[[], Any]]:
 
 
 def _at_path(path: Path, inputs: Sequence[ir.Value]) -> list[Stored]:
+    numpy_file = partial(_numpy_file, wanted={UNNAMED, *map(name_of, inputs)})
     if not path.is_dir():
-        return [_numpy_file(path)]
+        return [numpy_file(path)]
     entries = sorted((each for each in path.iterdir() if not each.name.startswith(".")), key=_natural_order)
     files = [each for each in entries if not each.is_dir()]
     if archives := [each for each in files if each.suffix.lower() == ".npz"]:
-        return list(map(_numpy_file, archives))
+        return list(map(numpy_file, archives))
     if sets := [each for each in (path, *entries) if each.is_dir() and any(each.glob("input_*.pb"))]:
-        return [Stored(str(each), read := partial(_read_data_set, each, inputs), read) for each in sets]
+        return [
+            Stored(str(each), read := partial(_read_data_set, each, inputs), read, list(each.iterdir()))
+            for each in sets
+        ]
     if arrays := [each for each in files if each.suffix.lower() == ".npy"]:
-        return list(map(_numpy_file, arrays))
+        return list(map(numpy_file, arrays))
     if pickles := [each for each in files if each.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth")]:
         raise InputError(f"{pickles[0]}: {_PICKLED}")
     raise InputError(f"{path}: no samples here; expected .npz or .npy files, or test_data_set_N folders")
@@ -100,11 +106,13 @@ def _natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _numpy_file(path: Path) -> Stored:
-    return Stored(str(path), partial(_read_numpy, path, _array), partial(_read_numpy, path, _blank))
+def _numpy_file(path: Path, wanted: set[str]) -> Stored:
+    read = partial(_read_numpy, path, wanted)
+    return Stored(str(path), partial(read, _array), partial(read, _blank), [path])
 
 
-def _read_numpy(path: Path, decode: Callable[[IO[bytes], int], Array]) -> dict[str, Array]:
+def _read_numpy(path: Path, wanted: set[str], decode: Callable[[IO[bytes], int], Array]) -> dict[str, Any]:
+    """An array that is not `wanted`, such as a label, is only listed."""
     with _reading(path), path.open("rb") as file:
         magic = file.read(len(np.lib.format.MAGIC_PREFIX))
         file.seek(0)
@@ -115,8 +123,13 @@ def _read_numpy(path: Path, decode: Callable[[IO[bytes], int], Array]) -> dict[s
         with zipfile.ZipFile(file) as archive:
             if any(name.endswith(".pkl") for name in archive.namelist()):
                 raise ValueError(_PICKLED)
-            members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
-            return {each.filename[:-4]: decode(archive.open(each), each.file_size) for each in members}
+            members = {
+                each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")
+            }
+            return {
+                name: decode(archive.open(each), each.file_size) if name in wanted else None
+                for name, each in members.items()
+            }
 
 
 def _array(file: IO[bytes], _size: int) -> Array:
@@ -178,5 +191,7 @@ def _reading(path: Path) -> Iterator[None]:
         TypeError,
         KeyError,
         RuntimeError,
+        SyntaxError,
+        tokenize.TokenError,  # numpy parses a header as Python
     ) as error:
         raise InputError(f"{path}: the file is truncated or damaged ({error})") from error

@@ -20,6 +20,10 @@ _SPELLED_OUT = {
 """Functions that onnxruntime replaces with their bodies, and the operators that limit their types."""
 
 
+FIRST_RELEASES = {"SwiGLU": "1.32"}
+"""Operators in the tables that the oldest supported onnxruntime lacks."""
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -80,7 +84,7 @@ def _supports(target: Target, op_type: str, dtype: DataType | None, opset: int, 
     if not found:
         if domain or find_schema(op_type, opset) is None:
             return False
-        parts = _SPELLED_OUT.get(op_type, ()) if target.is_cpu else ()
+        parts = _SPELLED_OUT.get(op_type, ())
         return op_type == "Constant" or (bool(parts) and all(target.supports(p, dtype, opset) for p in parts))
     variable = found[0].inputs[op_type == "Where" and dtype != DataType.BOOL]
     if dtype is None:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from fuser.reporting.report import Decision
-from fuser.rewriting.choices import overruled, rule_of
+from fuser.rewriting.choices import Decision, overruled, rule_of
 
 Built = TypeVar("Built")
 

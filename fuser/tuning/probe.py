@@ -9,6 +9,7 @@ from onnx_ir import Value
 
 from fuser.graph.queries import Dim, dims, is_constant, name_of
 from fuser.runtime import Feeds, Runtime
+from fuser.runtime.capture import Capture
 
 
 class Probe:
@@ -47,8 +48,7 @@ class Probe:
             if is_setting or not symbols <= covered:
                 wanted[value] = None
                 covered |= symbols
-        inner = [name_of(v) for v in wanted if not v.is_graph_output() and v.name not in self._sample]
-        found = {**self._sample, **self._runtime.load(model, optimized=False, expose=inner).run(self._sample)}
+        found = Capture(self._runtime, model, map(name_of, wanted)).run(self._sample)
         for value in wanted:
             array = found[name_of(value)]
             self._sizes |= dict(zip(dims(value) or (), np.shape(array), strict=False))

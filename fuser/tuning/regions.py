@@ -7,9 +7,9 @@ from graphlib import TopologicalSorter
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from fuser.graph.editing import extract
 from fuser.graph.operators import LINEAR, attribute_key, find_schema
 from fuser.graph.queries import constant, dims, is_constant, is_op, operands, subgraphs
-from fuser.graph.shapes import infer_model
 
 _MARGIN = 14  # nodes on each side
 _LARGEST_SETTING = 8  # elements of an integer constant that tells regions apart
@@ -55,48 +55,25 @@ def _can_join(node: Node) -> bool:
 
 
 def cut(model: ir.Model, nodes: list[Node]) -> Region:
-    """Copy sorted nodes. Names and dynamic dimensions stay, so that they are optimized as before."""
-    inside = set(nodes)
-    copies: dict[Value, Value] = {}
+    """Copy sorted nodes. Names and symbolic sizes stay, so that they are optimized as before."""
+    nodes = [node for node in nodes if not is_constant(node.outputs[0])]
+    part = extract(model, nodes)
+    whole = {value.name: value for node in nodes for value in operands(node)}
     numbers: dict[Hashable, int] = {}
-    inputs: list[Value] = []
-    signature: list[Hashable] = []
 
     def number(item: Hashable) -> int:
         return numbers.setdefault(item, len(numbers))
 
-    for value in (value for node in nodes for value in operands(node)):
-        if value in copies or (value.producer() in inside and not is_constant(value)):
-            continue
+    signature: list[Hashable] = []
+    for value in (*part.graph.inputs, *part.graph.initializers.values()):
         shape = tuple(d if isinstance(d, int) else f"d{number(d)}" for d in dims(value) or ())
-        copies[value] = Value(name=value.name, type=value.type, shape=ir.Shape(shape))
-        if is_constant(value):
-            copies[value].const_value = value.const_value
-        else:
-            inputs.append(value)
         signature.append((number(value), value.dtype, shape, _setting(value)))
-    initializers = [copy for copy in copies.values() if copy.const_value is not None]
-    body, outputs = [], []
-    for node in (node for node in nodes if not is_constant(node.outputs[0])):
-        copies |= {value: Value(name=value.name, type=value.type) for value in node.outputs}
-        arguments = [value and copies[value] for value in node.inputs]
-        results = [copies[value] for value in node.outputs]
-        body.append(Node(node.domain, node.op_type, arguments, node.attributes.values(), outputs=results))
-        escaping = [v for v in node.outputs if v.is_graph_output() or not inside.issuperset(v.consumers())]
-        outputs += [copies[value] for value in escaping]
-        wiring = tuple(number(value) for value in (*node.inputs, *node.outputs, *escaping))
-        signature.append((node.op_type, attribute_key(node), wiring))
-    graph = ir.Graph(
-        [copies[value] for value in inputs],
-        outputs,
-        nodes=body,
-        initializers=initializers,
-        opset_imports=dict(model.opset_imports),
-        name="region",
-    )
-    region = ir.Model(graph, ir_version=model.ir_version)
-    infer_model(region)
-    return Region(region, inputs, tuple(signature))
+        if value.is_graph_input():
+            value.shape = ir.Shape(shape)
+    for node in part.graph:
+        signature.append((node.op_type, attribute_key(node), *map(number, (*node.inputs, *node.outputs))))
+    signature += map(number, part.graph.outputs)
+    return Region(part, [whole[value.name] for value in part.graph.inputs], tuple(signature))
 
 
 def _setting(value: Value) -> bytes | None:

@@ -8,8 +8,7 @@ import onnx_ir as ir
 from fuser.errors import RunError
 from fuser.graph.names import clone
 from fuser.graph.queries import dims
-from fuser.reporting.report import Decision
-from fuser.rewriting.choices import Choice, Decisions, rule_of
+from fuser.rewriting.choices import Choice, Decision, Decisions, rule_of
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Feeds, timing
@@ -64,9 +63,8 @@ class Tuner:
                 decision.chosen, best = option, rival
         return decision
 
-    def _compare(self, best: ir.Model, rival: ir.Model, feeds: Feeds) -> timing.Comparison:
-        load = self._context.runtime.load
-        return timing.compare(load(best), load(rival), feeds, _SECONDS_PER_OPTION)
+    def _compare(self, best: ir.Model, rival: ir.Model, feeds: Feeds) -> timing.Speedup:
+        return timing.compare(self._context.runtime, best, rival, feeds, _SECONDS_PER_OPTION)
 
     def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
         """The region after all the passes, since an option may pay only through later rewrites."""

@@ -1,50 +1,41 @@
 """Whether two models give the same answers, and which is faster."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from fuser.accuracy import Budget, typed_for
-from fuser.analysis.inspection import precision_of
+from fuser.accuracy.budget import Budget, added_precision
 from fuser.errors import InputError, RunError
+from fuser.files import as_stored
+from fuser.files.load import has_weights_as_inputs
 from fuser.files.sources import Source, label, load
 from fuser.graph.names import clone
-from fuser.graph.queries import dims, name_of, required_inputs
-from fuser.graph.seeding import pin_randomness
+from fuser.graph.operators import HALF
+from fuser.graph.queries import dims, name_of, overridable_inputs, required_inputs
 from fuser.graph.shapes import infer_model
-from fuser.optimizer.keywords import parse_options
-from fuser.options import Options
-from fuser.reporting.report import Latency
-from fuser.rewriting.context import Progress
-from fuser.runtime import Feeds, Runtime, cpu_name, timing
+from fuser.options import Options, Progress, parse_options
+from fuser.runtime import Runtime, cpu_name, timing
+from fuser.runtime.capture import Capture
+from fuser.runtime.timing import Latency
 from fuser.samples import Samples
 from fuser.targets import TARGETS
-from fuser.verify.check import TOLERANCE, difference
+from fuser.verify.check import TOLERANCE, Verifier
 from fuser.verify.divergence import (
     Divergence,
     Snapshot,
     behind_saturation,
     first_divergence,
-    furthest_apart,
     is_saturated,
 )
+from fuser.verify.verdict import ELEMENTWISE, OutputError
 
 _TIMING_SECONDS = 3.0
 _LOSSY_DIVERGENCE = 0.05  # of a tensor's range, below which low precision is only rounding
-_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _KEYWORDS = ("target", "samples", "shape", "metric", "tolerance", "threads")
-
-
-@dataclass
-class OutputError:
-    error: float
-    sample: int = 0
-    """Where the numbers are furthest apart, for the `max` metric."""
-    detail: str = ""
-    """The numbers that are furthest apart, if the error is over the tolerance."""
 
 
 @dataclass
@@ -53,12 +44,14 @@ class Comparison:
     same: bool = False
     """Whether the answers agree within the tolerance."""
     fast_enough: bool = True
-    metric: str = "max"
+    metric: str = ELEMENTWISE
     tolerance: float = TOLERANCE
     inputs: str = ""
     outputs: dict[str, OutputError] = field(default_factory=dict)
     failure: str = ""
     """Why the models differ, if the outputs' errors do not show it."""
+    doubt: str = ""
+    """Why the answers are not verified although no difference showed."""
     divergence: Divergence | None = None
     latency: Latency | None = None
     min_speedup: float | None = None
@@ -78,7 +71,7 @@ def compare(
 ) -> Comparison:
     """Judge `b` by `a`. The keywords are `target`, `samples`, `shape`, `metric`, `tolerance` and `threads`.
 
-    Two fp32 models must agree up to rounding. If either has a lower precision, its accuracy budget applies.
+    They must agree up to rounding, unless `b` has a precision that `a` lacks: then its budget applies.
     """
     options = parse_options(keywords, allowed=_KEYWORDS)
     if min_speedup is not None and not (timed and min_speedup > 0):
@@ -90,7 +83,7 @@ def compare(
     found = pair.found
     try:
         progress("comparing the answers")
-        pair.check_answers()
+        pair.check_answers(Path(b) if isinstance(b, str | os.PathLike) else None)
         if timed and found.outputs:
             progress("timing")
             pair.time()
@@ -109,96 +102,73 @@ class _Pair:
     def __init__(self, a: ir.Model, b: ir.Model, options: Options) -> None:
         self._a, self._b, self._options = a, b, options
         self._runtime = Runtime.for_target(TARGETS[options.target], options.threads)
-        narrowed = _with_sizes_of(b, a)
-        self._samples = Samples(narrowed or a, options, self._runtime)
-        self._saturated: set[str] = set(map(name_of, a.graph.outputs))
         self.found = Comparison(provider=self._runtime.provider, cpu=cpu_name())
+        narrowed = _with_sizes_of(b, a)
         if narrowed:
             self.found.notes.append("The second model fixes sizes that the first leaves open.")
+        if frozen := has_weights_as_inputs(a) and not overridable_inputs(b.graph):
+            self.found.notes.append("The second model has made constants of the first one's weight inputs.")
+        self._samples = Samples(narrowed or a, replace(options, freeze_weights=frozen), self._runtime)
+        self._verifier = Verifier(a, self._runtime, self._samples)
 
-    def check_answers(self) -> None:
+    def check_answers(self, file: Path | None) -> None:
+        """`file` is the second model's, since reading it repairs faults that onnxruntime refuses."""
         found, options = self.found, self._options
-        precision = precision_of(self._a, self._b)
-        exact = options.metric in ("auto", "max") and precision == "fp32"
         found.inputs = self._samples.describe()
-        if exact:
-            found.tolerance = TOLERANCE if options.tolerance is None else options.tolerance
-            self._judge_exactly(optimized=True)
-            if self._wrong_outputs():  # onnxruntime's own optimizations may get the first model wrong
-                self._judge_exactly(optimized=False)
+        precision = added_precision(self._a, self._b)
+        if options.metric == "auto" and precision == "fp32":
+            verdict = self._verifier.check(self._b, tolerance=options.tolerance, same_names=False)
         else:
-            self._judge_by_budget("fp16" if precision == "fp32" else precision)
-        found.same = not found.failure and not self._wrong_outputs()
-        if not found.failure and (not found.same or (exact and self._saturated)):
-            self._look_inside()
-        if self._runtime.stand_in:
-            found.notes.append(self._runtime.stand_in)
+            budget = Budget(self._a, options, self._runtime, self._samples, precision)
+            verdict = self._verifier.check_budget(self._b, budget)
+        found.metric, found.tolerance, found.outputs = verdict.metric, verdict.tolerance, verdict.outputs
+        found.notes += filter(None, [*verdict.notes, self._runtime.substitution])
+        wrong = [name for name, each in found.outputs.items() if each.error > found.tolerance]
+        found.failure = "" if wrong else verdict.mismatch or self._load_failure(file)
+        if wrong or (not found.failure and verdict.metric == ELEMENTWISE):
+            self._look_inside(wrong)
+        found.doubt = "" if wrong or found.failure else verdict.doubt
+        found.same = not (wrong or found.failure or found.doubt)
 
     def time(self) -> None:
-        if self._runtime.stand_in:
+        if self._runtime.substitution:
             return
         try:
-            a, b = self._runtime.load(self._a), self._runtime.load(self._b)
-            paired = timing.compare(a, b, self._samples.feeds[0], _TIMING_SECONDS, resolution=0.03)
-        except RunError as error:  # as when they take different float types
+            a, b, feeds = as_stored(self._a), as_stored(self._b), self._samples.feeds[0]
+            self.found.latency = timing.compare(self._runtime, a, b, feeds, _TIMING_SECONDS, 0.03).latency
+        except RunError as error:
             self.found.notes.append(f"Not timed: {error}")
-            return
-        self.found.latency = Latency(paired.baseline_ms, paired.candidate_ms, paired.speedup)
 
-    def _wrong_outputs(self) -> list[str]:
-        return [name for name, each in self.found.outputs.items() if each.error > self.found.tolerance]
-
-    def _feeds(self, index: int) -> Feeds:
-        given = self._samples.feeds
-        return given[index] if index < len(given) else self._samples.other_sizes[index - len(given)]
-
-    def _judge_exactly(self, optimized: bool) -> None:
-        found, session = self.found, None
-        reference = self._runtime.load(pin_randomness(self._a), optimized=optimized)
-        found.outputs = {}
-        for index, feeds in enumerate(chain(self._samples.feeds, self._samples.other_sizes)):
-            want = reference.run(feeds)
-            self._saturated &= {name for name, output in want.items() if is_saturated(output)}
-            try:
-                session = session or self._runtime.load(pin_randomness(self._b))
-                got = session.run(feeds)
-            except RunError as error:
-                found.outputs, found.failure = {}, f"the second model does not run: {error}"
-                return
-            for name in want:
-                size = difference(want[name], got[name])
-                if name not in found.outputs or size > found.outputs[name].error:
-                    detail = furthest_apart(want[name], got[name]) if size > found.tolerance else ""
-                    found.outputs[name] = OutputError(size, index, detail)
-
-    def _judge_by_budget(self, precision: str) -> None:
-        found = self.found
-        budget = Budget(self._a, self._options, self._runtime, self._samples, precision)
-        score = budget.judge(self._b, budget.all_samples)
-        found.metric, found.tolerance = budget.metric, budget.tolerance
-        found.outputs = {name: OutputError(error) for name, error in score.outputs.items()}
-        if not found.outputs:
-            found.failure = f"the second model does not run: {score.worst}"
-        elif budget.caveat:
-            found.notes.append(budget.caveat)
-
-    def _look_inside(self) -> None:
-        found = self.found
-        wrong = [name for name in map(name_of, self._a.graph.outputs) if name in self._wrong_outputs()]
-        feeds = self._feeds(found.outputs[wrong[0]].sample if wrong else 0)
-        tolerance = found.tolerance if found.metric == "max" else _LOSSY_DIVERGENCE
+    def _load_failure(self, file: Path | None) -> str:
         try:
-            a, b = (Snapshot(model, self._runtime, typed_for(model, feeds)) for model in (self._a, self._b))
+            if file and not self._runtime.substitution:
+                self._runtime.load(file, optimized=False)
+        except RunError as error:
+            return f"it does not load: {error}"
+        return ""
+
+    def _look_inside(self, wrong: list[str]) -> None:
+        """Find where the `wrong` outputs start to differ; or else see behind saturated ones."""
+        found = self.found
+        feeds = (self._verifier.inputs or self._samples.feeds)[found.outputs[wrong[0]].sample if wrong else 0]
+        tolerance = found.tolerance if found.metric in (ELEMENTWISE, "max") else _LOSSY_DIVERGENCE
+        try:
+            if not wrong:
+                answers = Capture(self._runtime, self._a).run(feeds)
+                if not (saturated := [name for name in found.outputs if is_saturated(answers[name])]):
+                    return
+            a, b = (Snapshot(model, self._runtime, feeds) for model in (self._a, self._b))
         except RunError as error:
             found.notes.append(f"The inner tensors could not be compared: {error}")
             return
-        if found.same:
-            wrong = [name for name in sorted(self._saturated) if behind_saturation(a, b, name, tolerance)]
-            if not wrong:
-                found.notes.append("An output is saturated on these inputs, which may hide a difference.")
+        if not wrong:
+            if not (wrong := [name for name in saturated if behind_saturation(a, b, name, tolerance)]):
+                found.notes.append("An output is saturated on the first input, which may hide a difference.")
                 return
-            found.same, found.failure = False, f"{wrong[0]} is saturated, and what it is made from differs"
-        found.divergence = first_divergence(a, b, wrong or list(a.outputs), tolerance)
+            found.failure = f"{wrong[0]} is saturated, and what it is made from differs"
+        found.divergence = first_divergence(
+            a, b, [name for name in wrong if name in a.outputs] or list(a.outputs), tolerance
+        )
 
 
 def _with_sizes_of(fixed: ir.Model, model: ir.Model) -> ir.Model | None:
@@ -222,15 +192,15 @@ def _with_sizes_of(fixed: ir.Model, model: ir.Model) -> ir.Model | None:
 
 
 def _interface_differences(a: ir.Model, b: ir.Model) -> Iterator[str]:
+    """A caller may feed inputs in any order, but `session.run(None, ...)` returns outputs in theirs."""
     ports = {
-        "inputs": (required_inputs(a.graph), required_inputs(b.graph)),
-        "outputs": (list(a.graph.outputs), list(b.graph.outputs)),
+        "inputs": [sorted(required_inputs(each.graph), key=name_of) for each in (a, b)],
+        "outputs": [list(each.graph.outputs) for each in (a, b)],
     }
-    for kind, sides in ports.items():
-        ours, theirs = ({name_of(value): value.dtype for value in values} for values in sides)
-        if ours.keys() != theirs.keys():
-            yield f"the {kind} are {list(ours)} and {list(theirs)}"
-        for name, first in ours.items():
-            second = theirs.get(name)
-            if first and second and first != second and not (first in _FLOATS and second in _FLOATS):
-                yield f"{name!r} is {first.name.lower()} and {second.name.lower()}"
+    for kind, (ours, theirs) in ports.items():
+        if (names := list(map(name_of, ours))) != (others := list(map(name_of, theirs))):
+            yield f"the {kind} are {names} and {others}"
+        for first, second in zip(ours, theirs, strict=False):
+            types = {first.dtype, second.dtype}
+            if first.dtype and second.dtype and len(types) > 1 and not types <= {ir.DataType.FLOAT, *HALF}:
+                yield f"{first.name!r} is {first.dtype.name.lower()} and {second.dtype.name.lower()}"

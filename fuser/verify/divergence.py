@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from fuser.graph.operators import is_random
 from fuser.graph.queries import Array, name_of, operands, subgraphs
-from fuser.graph.seeding import pin_randomness
 from fuser.runtime import Feeds, Runtime
-from fuser.verify.check import difference
+from fuser.runtime.capture import Capture
+from fuser.verify.elements import Answer
 
 _GLANCE = 64  # numbers of a tensor that rule out most pairings
 _FLAT = 1e-3
@@ -37,8 +37,9 @@ class Snapshot:
         for node in model.graph:
             if subgraphs(node) or is_random(node) or any(value in varying for value in operands(node)):
                 varying |= dict.fromkeys(value for value in node.outputs if value.name)
-        inner = [name_of(value) for value in varying if value.producer() and not value.is_graph_output()]
-        found = {**feeds, **runtime.load(pin_randomness(model), optimized=False, expose=inner).run(feeds)}
+        found = Capture(runtime, model, (name_of(v) for v in varying if v.producer()), true_half=True).run(
+            feeds
+        )
         self.varying = varying
         self.arrays: dict[ir.Value, Array] = {
             value: array for value in varying if isinstance(array := found.get(name_of(value)), np.ndarray)
@@ -55,7 +56,7 @@ class Snapshot:
                 glance = np.nan_to_num([wanted.flat[::step], array.flat[::step]]).astype(np.float64)
                 if np.abs(glance[0] - glance[1]).max() > np.abs(glance).max() / 2 + _FLAT:
                     continue
-            if difference(wanted, array) <= tolerance:
+            if _difference(wanted, array) <= tolerance:
                 return True
         return False
 
@@ -73,20 +74,6 @@ class Snapshot:
                         found.add(value)
                         pending.append(value)
         return [value for value in self.arrays if value in found]
-
-
-def furthest_apart(want: object, got: object) -> str:
-    """The worst element of two outputs that differ, in words."""
-    if not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
-        return ""
-    if want.shape != got.shape:
-        return f"expected shape {list(want.shape)}, got {list(got.shape)}"
-    gaps = (want != got) & ((want == want) | (got == got))
-    if want.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            gaps = np.where(gaps, np.abs(want - got), 0)
-    place = np.unravel_index(np.argmax(gaps), want.shape)
-    return f"at {list(map(int, place))}: expected {want[place]!s}, got {got[place]!s}"
 
 
 def is_saturated(output: object) -> bool:
@@ -109,7 +96,7 @@ def behind_saturation(a: Snapshot, b: Snapshot, output: str, tolerance: float) -
         (first,), (second,) = fed
         if a.arrays[first].shape != b.arrays[second].shape:
             return False
-    return first is not a.outputs[output] and difference(a.arrays[first], b.arrays[second]) > tolerance
+    return first is not a.outputs[output] and _difference(a.arrays[first], b.arrays[second]) > tolerance
 
 
 def first_divergence(a: Snapshot, b: Snapshot, outputs: list[str], tolerance: float) -> Divergence | None:
@@ -125,7 +112,7 @@ def first_divergence(a: Snapshot, b: Snapshot, outputs: list[str], tolerance: fl
     for value in theirs:
         shape = b.arrays[value].shape
         if twin := named.get((value.name, shape)) or alike.get((_operator(value), shape)):
-            return _divergence(value, twin.name, difference(a.arrays[twin], b.arrays[value]))
+            return _divergence(value, twin.name, _difference(a.arrays[twin], b.arrays[value]))
     return _divergence(theirs[0], None, None) if theirs else None
 
 
@@ -137,3 +124,7 @@ def _divergence(value: ir.Value, counterpart: str | None, error: float | None) -
 def _operator(value: ir.Value) -> str:
     node = value.producer()
     return node.op_type if node else ""
+
+
+def _difference(want: Array, got: Array) -> float:
+    return Answer.of(want).range_error(Answer.of(got))

@@ -1,53 +1,75 @@
-"""Changes numbers in their last bits, to show how much of a difference float rounding alone explains."""
+"""Changes a model's numbers in their last bits, to show which answers float rounding alone can move."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from fuser.graph.editing import Builder, replace
 from fuser.graph.names import clone
+from fuser.graph.operators import FLOATS, HALF
 from fuser.graph.queries import Array, graphs, is_op
 from fuser.runtime import Feeds
 
-_STEP = np.float32(1 + 2**-21)
-_FEW = 8  # elements; a tensor this small may hold settings, such as scales or limits
+_WEIGHT_STEP, _DATA_STEP = 2.0**-16, 2.0**-21
+"""A matrix stands in for the rounding of its long sums. Inputs and vectors may hold exact offsets."""
+_HALF_STEPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+_FEW = 8  # elements; a vector this short may hold settings, such as scales or limits
+_SATURATING = ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "Softplus", "Mish", "Elu")
+_ABSOLUTE_ERROR = 2.0**-23
+"""By how much onnxruntime's kernels for those operators err, however small their result is."""
 
 
-def nudged_model(model: ir.Model) -> ir.Model:
-    """A temporary copy, whose float32 weights are made only as they are read."""
-    twin = clone(model)
-    for graph in graphs(twin.graph):
-        for value in graph.initializers.values():
-            if value.const_value is not None:
-                value.const_value = _nudged_tensor(value.const_value)
-        for node in graph:
-            if is_op(node, "Constant") and "value" in node.attributes:
-                node.attributes["value"] = ir.AttrTensor(
-                    "value", _nudged_tensor(node.attributes["value"].value)
-                )
-    return twin
+@dataclass(frozen=True)
+class Perturbation:
+    """Number 2n + 1 moves everything the other way than 2n, so that one of them tips each near tie."""
 
+    number: int
 
-def nudged_feeds(feeds: Feeds) -> Feeds:
-    return {name: _nudged(fed) if _is_data(fed) else fed for name, fed in feeds.items()}
+    def of_model(self, model: ir.Model) -> ir.Model:
+        """A temporary copy, whose weights are made only as they are read."""
+        copy = clone(model)
+        for graph in list(graphs(copy.graph)):
+            for value in graph.initializers.values():
+                if value.const_value is not None:
+                    value.const_value = self._tensor(value.const_value)
+            for node in list(graph):
+                if is_op(node, "Constant") and "value" in node.attributes:
+                    node.attributes["value"] = ir.AttrTensor(
+                        "value", self._tensor(node.attributes["value"].value)
+                    )
+                elif is_op(node, *_SATURATING) and node.outputs[0].dtype == ir.DataType.FLOAT:
+                    builder = Builder(copy, result := node.outputs[0])
+                    error = builder.op("Constant", value=ir.tensor(np.float32(_ABSOLUTE_ERROR)))
+                    replace(copy, result, builder.op("Add", result, error))
+                    graph.insert_after(node, builder.nodes)
+        return copy
+
+    def of_feeds(self, feeds: Feeds) -> Feeds:
+        return {name: self._moved(fed, _DATA_STEP) if _is_data(fed) else fed for name, fed in feeds.items()}
+
+    def _tensor(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        is_matrix = sum(size > 1 for size in tensor.shape.numpy()) > 1
+        if tensor.dtype not in FLOATS or not (is_matrix or tensor.size > _FEW or tensor.dtype in HALF):
+            return tensor
+        read = partial(self._read, tensor, _WEIGHT_STEP if is_matrix else _DATA_STEP)
+        return ir.LazyTensor(read, tensor.dtype, ir.Shape(tensor.shape.numpy()))
+
+    def _read(self, tensor: ir.TensorProtocol, step: float) -> ir.TensorProtocol:
+        return ir.tensor(self._moved(tensor.numpy(), step))
+
+    def _moved(self, array: Array, step: float) -> Array:
+        """Whole numbers stay, since they may be ids or masks."""
+        step = _HALF_STEPS.get(array.dtype.name, step) * (-1) ** self.number
+        upwards = np.random.default_rng(self.number // 2).integers(2, size=array.shape, dtype=bool)
+        with np.errstate(all="ignore"):
+            moved = (array * np.where(upwards, np.float32(1 + step), np.float32(1 - step))).astype(
+                array.dtype
+            )
+            return np.where(array == np.trunc(array), array, moved)
 
 
 def _is_data(fed: Any) -> bool:
-    return isinstance(fed, np.ndarray) and fed.dtype == np.float32 and fed.size > _FEW
-
-
-def _nudged_tensor(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    if tensor.dtype != ir.DataType.FLOAT or tensor.size <= _FEW:
-        return tensor
-    return ir.LazyTensor(partial(_read_nudged, tensor), tensor.dtype, ir.Shape(tensor.shape.numpy()))
-
-
-def _read_nudged(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    return ir.tensor(_nudged(tensor.numpy()))
-
-
-def _nudged(array: Array) -> Array:
-    """Whole numbers stay, since they may be ids or masks."""
-    chosen = np.random.default_rng(0).integers(2, size=array.shape, dtype=bool) & (array != np.trunc(array))
-    return np.multiply(array, _STEP, out=array.copy(), where=chosen)
+    return isinstance(fed, np.ndarray) and "float" in fed.dtype.name and (fed.ndim > 1 or fed.size > _FEW)

@@ -18,9 +18,11 @@ from fuser import (
     is_op,
     operand,
     producer,
+    require,
     sole_user,
 )
 
+from .numerics import keeps_digits
 from .polynomials import ARITHMETIC, expand, is_near, is_same, sources
 
 _SETTINGS = {
@@ -125,9 +127,12 @@ _GATES = ("Sigmoid", "HardSigmoid", "Clip", "Erf", "Tanh", "Softplus")
 
 def _single(node: Node) -> Activation:
     settings = {name: argument(node, name) for name in _SETTINGS[node.op_type]}
-    if any(isinstance(setting, list) for setting in settings.values()):
-        raise Refusal
-    return Activation(node.op_type, operand(node), settings, (node,))
+    require(all(np.size(each) == 1 for each in settings.values()))
+    # onnxruntime takes any tensor of one element for a bound of Clip.
+    scalars = {
+        name: np.ravel(each)[0].item() if isinstance(each, list) else each for name, each in settings.items()
+    }
+    return Activation(node.op_type, operand(node), scalars, (node,))
 
 
 def _spelled_out(value: Value) -> Iterator[Activation]:
@@ -195,7 +200,7 @@ def clipped_line(clip: Node, scale: float) -> Activation:
         line = expand(operand(clip), [x], nodes)
         if line and line.keys() <= {(0,), (1,)} and all(sole_user(node.outputs[0]) for node in nodes):
             settings = {"alpha": scale * line.get((1,), 0.0), "beta": scale * line.get((0,), 0.0)}
-            if all(abs(number) < 1e30 for number in settings.values()):
+            if abs(settings["alpha"]) < 1e30 and keeps_digits(settings["beta"]):
                 found = Activation("HardSigmoid", x, settings, tuple(nodes))
     return found
 

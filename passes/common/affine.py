@@ -24,6 +24,7 @@ from fuser import (
 from .activations import Activation
 from .layers import EXACT_TYPES
 from .norms import is_part_of_norm
+from .numerics import keeps_digits
 
 OP_TYPES = "Mul|Add|Sub|Div|Neg|BatchNormalization"
 _LARGEST = 1 << 16  # elements; beyond this a constant is no scale for channels
@@ -66,6 +67,8 @@ class Affine:
                 first is None
                 or np.broadcast(first.scale, first.shift, chain.scale, chain.shift).size > _LARGEST
             ):
+                break
+            if not keeps_digits(chain.scale * first.shift):
                 break
             scale, shift = chain.scale * first.scale, chain.scale * first.shift + chain.shift
             chain = Affine(first.x, scale, shift, first.nodes + chain.nodes)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from fuser import Array, Node, Patch, Value, constant, is_constant, is_op, operands, require
 
-from .activations import OP_TYPES as ACTIVATIONS
-from .activations import Activation
+from .activations import OP_TYPES as ACTIVATIONS, Activation
 
 UNARY = (*ACTIVATIONS.split("|"), "Abs", "Neg", "Erf")
 BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu")
@@ -41,7 +40,7 @@ class Elementwise:
         def moved(value: Value | None) -> Value | None:
             if value is None or (array := constant(value)) is None:
                 return value and renamed[value]
-            if array.ndim == 0:
+            if array.ndim == 0 or node.op_type in UNARY:  # a bound is no operand
                 return value
             return patch.constant(require(move(array), "its constant varies with position"))
 

@@ -25,6 +25,8 @@ from fuser import (
     sole_user,
 )
 
+from .numerics import require_digits
+
 EXACT_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 """Rounding changed weights to a half type would cost more than an exact pass may."""
 ENDS = "|".join([*LINEAR, "Add"])
@@ -209,11 +211,23 @@ class Layer:
     def after(self, scale: Array, shift: Array) -> "Layer":
         """layer(scale * x + shift), for each input channel."""
         require(not (shift.any() and self.sees_border), "the padding would be shifted too")
-        weights = self.weights
-        if (scale != 1).any():
-            per_row = np.repeat(scale.reshape(self.groups, -1), self.outputs // self.groups, axis=0)
-            weights = weights * per_row.reshape(*per_row.shape, *[1] * len(self.kernel))
-        return replace(self, weights=weights, bias=self.offsets + self.response(shift))
+        return replace(self.with_input_scale(scale), bias=self.offsets + self.shift_as_bias(shift))
+
+    def with_input_scale(self, scale: Array) -> "Layer":
+        """layer(scale * x), for each input channel."""
+        if (scale == 1).all():
+            return self
+        per_row = np.repeat(scale.reshape(self.groups, -1), self.outputs // self.groups, axis=0)
+        return replace(self, weights=self.weights * per_row.reshape(*per_row.shape, *[1] * len(self.kernel)))
+
+    def shift_as_bias(self, shift: Array) -> Array:
+        """The bias that stands for a shift of the input. Refuses one that the sums would cancel."""
+        if not shift.any():
+            return np.zeros(self.outputs)
+        require_digits(
+            shift, np.sqrt(replace(self, weights=np.square(self.weights)).response(np.square(shift)))
+        )
+        return self.response(shift)
 
     def build(self, patch: Patch, x: Value | None = None) -> Value:
         x = x or self.x

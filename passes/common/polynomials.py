@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from fuser import Node, Value, operands, producer, rank, scalar
 
+from .numerics import keeps_digits
+
 ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Pow")
 _DEEPEST = 7
 
@@ -34,6 +36,8 @@ def expand(
     left, right = terms[0], terms[-1]
     match node.op_type:
         case "Add" | "Sub":
+            if not keeps_digits(left.get(one, 0), right.get(one, 0)):
+                return None
             sign = 1 if node.op_type == "Add" else -1
             total = {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
             return {key: coefficient for key, coefficient in total.items() if coefficient}

@@ -10,6 +10,7 @@ from fuser import (
     Patch,
     Value,
     argument,
+    dims,
     rank,
     require,
     rule,
@@ -66,6 +67,7 @@ def max_as_relu(patch: Patch, x: Value) -> Value:
 @rule(Op("PRelu", "x", Const("slope")))
 def one_slope_as_leaky_relu(patch: Patch, x: Value, slope: Array) -> Value:
     require(x.dtype == DataType.FLOAT and slope.size > 0 and (slope == slope.flat[0]).all())
+    require(require(dims(x)) == dims(patch.root.outputs[0]), "the slope may widen its input")
     return patch.op("LeakyRelu", x, alpha=float(slope.flat[0]))
 
 

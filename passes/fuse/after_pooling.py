@@ -1,10 +1,12 @@
 """Work moves behind a pooling, where there are fewer pixels."""
 
-from fuser import Node, Op, Patch, Value, constant, operand, rank, require, rule, rule_pass
+from fuser import Node, Op, Patch, Value, constant, dims, operand, rank, require, rule, rule_pass
 
 from ..common.activations import Activation
 from ..common.layers import Layer
+from ..common.numerics import is_finite, require_digits
 
+_MAY_BE_INFINITE = "a pool may turn -inf into the lowest float"
 _VALLEYS = ("Gelu", "SiLU", "HardSwish", "Mish")
 
 
@@ -13,6 +15,7 @@ def rising_activation_last(patch: Patch, y: Value, pool: Node) -> Value:
     """max(f(x)) = f(max(x)), if f never falls"""
     activation = require(Activation.ending_at(y))
     require(activation.is_rising)
+    require(activation.kind != "LeakyRelu" or is_finite(activation.x), _MAY_BE_INFINITE)
     is_free = activation.kind not in ("Elu", "Softplus") and Layer.ending_at(activation.x) is not None
     require(not is_free)  # the runtime fuses these into the layer
     patch.take(*activation.nodes)
@@ -24,6 +27,8 @@ def rising_prelu_last(patch: Patch, x: Value, prelu: Node, pool: Node) -> Value:
     slope = require(constant(operand(prelu, 1)))
     spatial = require(rank(x)) - 2
     require((slope >= 0).all() and set(slope.shape[-spatial:]) <= {1}, "a slope is negative or per element")
+    require(dims(x) == dims(prelu.outputs[0]))
+    require(is_finite(x), _MAY_BE_INFINITE)
     return patch.like(prelu, patch.like(pool, x))
 
 
@@ -32,6 +37,7 @@ def valley_activation_last(patch: Patch, y: Value, pool: Node) -> Value:
     """max(f(x)) = max(f(max(x)), f(min(x))), if f falls to one minimum and then rises"""
     activation = require(Activation.ending_at(y))
     require(activation.kind in _VALLEYS)
+    require(is_finite(activation.x), _MAY_BE_INFINITE)
     patch.take(*activation.nodes)
     patch.choose()
     lowest = patch.op("ReduceMin", activation.x, axes=list(range(2, require(rank(y)))))
@@ -45,6 +51,7 @@ def pointwise_conv_last(patch: Patch, conv: Node, pool: Node) -> Value:
     """mean(conv(x)) = conv(mean(x))"""
     layer = require(Layer.of(conv))
     require(layer.is_pointwise)
+    require_digits(layer.offsets)
     return layer.build(patch, patch.like(pool, layer.x))
 
 

@@ -39,7 +39,7 @@ def merge_consecutive(patch: Patch) -> dict[Value, Value]:
     else:
         matrix = first.weights.reshape(first.outputs, -1).astype(np.float64)
         weights = np.moveaxis(np.tensordot(second.weights, matrix, (1, 0)), -1, 1)
-    merged = replace(spatial, weights=weights, bias=second.offsets + second.response(first.offsets))
+    merged = replace(spatial, weights=weights, bias=second.offsets + second.shift_as_bias(first.offsets))
     return {second.output: merged.build(patch, first.x)}
 
 

@@ -1,6 +1,7 @@
 """Layers that read the same tensor, such as Q, K and V, become one layer and a Split."""
 
-from fuser import KEEP, Op, Patch, Value, require, rule, rule_pass
+from fuser import KEEP, Op, Patch, Value, name_of, require, rule, rule_pass
+from fuser.graph.queries import users
 
 from ..common.layers import Layer
 from ..common.nchwc import BLOCKS
@@ -10,13 +11,16 @@ from ..common.nchwc import BLOCKS
 def merge_projections(patch: Patch) -> dict[Value, Value]:
     """layer(x, V), layer(x, W) = split(layer(x, concat(V, W)))"""
     first = require(Layer.starting_at(patch.root))
-    users = [user for user in first.x.consumers() if user.graph is patch.root.graph]
-    layers = [layer for layer in map(Layer.starting_at, users) if layer and first.is_parallel_to(layer)]
-    require(len(layers) > 1 and min(layers, key=lambda layer: layer.output.name or "").output is first.output)
+    require(first.groups == 1)
+    readers = (Layer.starting_at(user) for user in users(first.x) if user.graph is patch.root.graph)
+    parallel = (layer for layer in readers if layer and first.is_parallel_to(layer))
+    require(next(parallel).output is first.output)  # only the first reader looks at all the others
+    layers = sorted([first, *parallel], key=lambda layer: name_of(layer.output))
+    require(len(layers) > 1)
     if first.kernel:  # a Split leaves the blocked layout, so only Convs too narrow to fill a block gain
         require(all(layer.outputs < min(BLOCKS) for layer in layers))
     patch.take(*(node for layer in layers for node in layer.nodes))
-    patch.choose(default=KEEP)
+    patch.choose(default=KEEP, at=layers[0].nodes[0])
     sizes = [layer.outputs for layer in layers]
     axis = require(first.rank) + first.axis
     parts = patch.multi_op(

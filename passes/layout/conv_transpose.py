@@ -93,12 +93,12 @@ def _lowered(patch: Patch, layer: Layer) -> Value:
     """Shuffle with channels last: whole pixels move, and the runtime folds both Transposes into reorders."""
     op, (rows, columns), channels = patch.op, layer.strides, layer.outputs
     pixels = op("Transpose", _phase_conv(layer).build(patch), perm=[0, 2, 3, 1])
-    if rows == 1:
-        image = op("Reshape", pixels, [0, 0, -1, channels])
-    else:
-        shape = op("Add", op("Mul", op("Shape", pixels), [1, rows, columns, 0]), [0, 0, 0, channels])
-        by_row = op("Reshape", pixels, [0, 0, 0, rows, columns * channels])
-        image = op("Reshape", op("Transpose", by_row, perm=[0, 1, 3, 2, 4]), shape)
+    shape = op("Add", op("Mul", op("Shape", pixels), [1, rows, columns, 0]), [0, 0, 0, channels])
+    if rows > 1:
+        pixels = op(
+            "Transpose", op("Reshape", pixels, [0, 0, 0, rows, columns * channels]), perm=[0, 1, 3, 2, 4]
+        )
+    image = op("Reshape", pixels, shape)
     if any(crops := _crops(layer)):
         ends = [-crop or np.iinfo(np.int32).max for crop in crops[2:]]
         image = op("Slice", image, starts=crops[:2], ends=ends, axes=[1, 2])

@@ -16,11 +16,12 @@ def dense_as_conv(patch: Patch) -> dict[Value, Value]:
     first = require(Layer.starting_at(patch.root))
     x, op = first.x, patch.op
     require(_could_be_blocked(first) and patch.context.options.precision == "fp32" and patch.opset >= 11)
+    require(x.graph is patch.root.graph)
     rows = require(dims(x))[:-1]
     require(0 < len(rows) < 4 and 0 not in rows)
     stretch = Stretch.starting_at(x, -1, _could_be_blocked, skips=False)
     readers = [layer for layer in stretch.layers if layer.x is x]
-    require(min(readers, key=lambda layer: layer.output.name or "").output is first.output)
+    require(bool(readers) and min(readers, key=lambda layer: layer.output.name or "").output is first.output)
     patch.take(*stretch.nodes)
     patch.choose(default=KEEP)
 

@@ -5,7 +5,8 @@ Its own inference loses track of dynamic sizes at a stride, but it trusts the na
 
 import onnx_ir as ir
 
-from fuser import Context, Dim, Pass, Value, dims, is_constant, is_op, operands
+from fuser import Context, Pass, dims, is_constant, is_op, operands
+from fuser.graph.shapes.declarations import declare
 
 from ..common.nchwc import channels_of, follows_conv
 
@@ -17,21 +18,8 @@ def declare_equal_sizes(model: ir.Model, _: Context) -> int:
         if len(values) < 2 or any(map(is_constant, values)) or len(set(map(dims, values))) > 1:
             continue
         if channels_of(values[0]) and all(map(follows_conv, values)):
-            count += sum(map(_declare, values))
+            count += sum(map(declare, values))
     return count
-
-
-def _declare(value: Value) -> bool:
-    sizes = dims(value) or ()
-    shape = ir.Shape([_name(size) for size in sizes])
-    if value.is_graph_output() or value.shape == shape or all(isinstance(size, int) for size in sizes):
-        return False
-    value.shape = shape
-    return True
-
-
-def _name(size: Dim) -> Dim:
-    return size if isinstance(size, int) else str(size).replace("~", "size_")
 
 
 PASS = Pass(

@@ -9,6 +9,7 @@ from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, ru
 from ..common.elementwise import aligned
 from ..common.layers import Layer
 from ..common.nchwc import BLOCKS, channels_of, follows_conv, whole_blocks
+from ..common.numerics import is_finite, require_digits
 
 
 @rule(Op("PRelu", Op("Conv", name="conv"), Const("slope")))
@@ -59,7 +60,9 @@ def prelu_as_depthwise(patch: Patch, x: Value, slope: Array) -> Value:
 def _slopes(x: Value, slope: Array) -> Array:
     channels, slope = require(channels_of(x)), aligned(slope, 4)
     require(slope.size == slope.shape[1], "the slope is not per channel")
-    require(np.abs(slope).max() < 100, "a steep slope would cancel digits")
+    require(slope.size in (1, channels), "the slope widens its input")
+    require(is_finite(x), "its input may be infinite")
+    require_digits(slope)
     return np.broadcast_to(slope.ravel(), channels).astype(np.float64)
 
 

@@ -1,11 +1,14 @@
 """Operators that stay blocked only when they are written in one particular way."""
 
+import math
+
 from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass, size_of
 
 from ..common.nchwc import channels_of, follows_conv
+from ..common.numerics import is_finite
 from ..common.upsampling import Upsampling, upsample
 
-_LONGEST_SUM, _USUAL_SIDE = 4096, 128
+_LONGEST_SUM = 4096
 """The blocked pool adds pixel after pixel, so on an even image its rounding errors add up."""
 
 
@@ -13,8 +16,11 @@ _LONGEST_SUM, _USUAL_SIDE = 4096, 128
 def reduction_as_global_pool(patch: Patch, x: Value, reduce: Node) -> Value:
     require(channels_of(x))
     require(sorted(axis % 4 for axis in argument(reduce, "axes", [])) == [2, 3] and follows_conv(x))
-    pixels = (size_of(x, 2) or _USUAL_SIDE) * (size_of(x, 3) or _USUAL_SIDE)
-    require(reduce.op_type == "ReduceMax" or pixels <= _LONGEST_SUM, "a sum this long would lose digits")
+    if reduce.op_type == "ReduceMax":
+        require(is_finite(x), "the pool would turn -inf into the lowest float")
+    else:
+        pixels = (size_of(x, 2) or math.inf) * (size_of(x, 3) or math.inf)
+        require(pixels <= _LONGEST_SUM, "a sum that may be this long would lose digits")
     pooled = patch.op("GlobalAveragePool" if reduce.op_type == "ReduceMean" else "GlobalMaxPool", x)
     return pooled if argument(reduce, "keepdims") else patch.op("Flatten", pooled)
 

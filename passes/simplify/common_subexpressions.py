@@ -26,6 +26,7 @@ from fuser import (
     require,
     subgraphs,
 )
+from fuser.graph.shapes.declarations import may_be_declared_wrongly
 
 _FINGERPRINT = 64  # elements
 
@@ -45,7 +46,9 @@ def _merge(graph: ir.Graph, seen: ChainMap[Hashable, Node]) -> int:
             count += sum(_merge(body, seen.new_child()) for body in bodies)
         elif node.outputs and _may_merge(node):
             first = seen.setdefault(_key(node), node)
-            if first is not node and not any(value.is_graph_output() for value in node.outputs):
+            if first is node or any(value.is_graph_output() for value in node.outputs):
+                continue
+            if not any(map(may_be_declared_wrongly, first.outputs)):
                 count += any(map(is_used, node.outputs))
                 for old, new in zip(node.outputs, first.outputs, strict=True):
                     old.replace_all_uses_with(new)

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from fuser import (
@@ -32,7 +31,9 @@ from fuser import (
     rule_pass,
     subgraphs,
 )
+from fuser.graph.editing import extract
 from fuser.graph.queries import is_private, users
+from fuser.runtime import Runtime
 
 _FREE_BYTES = 1024  # a result this small costs hardly more than its node
 _LARGEST_COPY = 2**24  # bytes; a larger result stays a view of the weight that it rearranges
@@ -131,25 +132,20 @@ def _compute(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
 
 
 def _run(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
-    """Ask the runtime, whose rounding and corner cases are the ones that the model has met so far."""
-    feeds = {name_of(value): require(constant(value)) for value in operands(node)}
+    """Ask the CPU provider, whatever the target: its rounding and corner cases are the reference."""
     require(_PLAIN_TYPES.issuperset(value.dtype for value in operands(node)))
     if is_op(node, "Div", "Mod") and (divisor := require(constant(node.inputs[1]))).dtype.kind != "f":
         require(divisor.all(), "it divides by zero")
-    declared = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-        for name, a in feeds.items()
-    ]
-    wanted = [onnx.ValueInfoProto(name=value.name) for value in outputs]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([ir.serde.serialize_node(node)], "fold", declared, wanted),
-        ir_version=patch.model.ir_version,
-        opset_imports=[onnx.helper.make_opsetid(*each) for each in patch.model.opset_imports.items()],
-    )
+    feeds = {name_of(value): constant(value) for value in operands(node)}
     try:
-        return list(patch.context.runtime.load(model, optimized=False).run(feeds).values())
+        found = (
+            Runtime(threads=1)
+            .load(extract(patch.model, [node], largest_constant=-1), optimized=False)
+            .run(feeds)
+        )
     except RunError as error:
         raise Refusal(f"onnxruntime cannot compute it: {error}") from error
+    return [found[name_of(value)] for value in outputs]
 
 
 PASS = rule_pass("constant-folding", "simplify", "Compute what depends on constants alone.", [fold_constants])

@@ -14,10 +14,13 @@ from fuser import (
     scalar,
     walk,
 )
+from fuser.graph.editing import inherit
+from fuser.graph.shapes.inference import hides_a_misfit
 
 
 def inline_known_branches(model: Model, context: Context) -> int:
     known = [node for node in walk(model.graph) if is_op(node, "If") and scalar(operand(node)) is not None]
+    known = [node for node in known if not hides_a_misfit(model, node)]
     for node in known:
         _inline(node, "then_branch" if scalar(operand(node)) else "else_branch")
     if known:
@@ -36,8 +39,7 @@ def _inline(node: Node, branch_name: str) -> None:
         graph.register_initializer(value)
     for old, result in zip(node.outputs, results, strict=True):
         result.shape = result.shape if result.is_graph_input() else None
-        new = Value(name=old.name, type=old.type, shape=old.shape, doc_string=old.doc_string)
-        new.metadata_props.update(old.metadata_props)
+        inherit(new := Value(), old)
         if old.name:
             nodes.append(Node("", "Identity", [result], outputs=[new], name=""))
             old.replace_all_uses_with(new, replace_graph_outputs=True)

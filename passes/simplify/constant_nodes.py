@@ -1,6 +1,7 @@
 """Constant nodes, as the initializers that runtimes and tools expect weights to be."""
 
 from fuser import Context, Model, Pass, Value, graphs, is_constant, is_op
+from fuser.graph.editing import inherit
 
 
 def lift_constants(model: Model, context: Context) -> int:
@@ -10,7 +11,7 @@ def lift_constants(model: Model, context: Context) -> int:
             old = node.outputs[0]
             if not is_constant(old) or old.is_graph_output():
                 continue
-            new = Value(name=old.name, type=old.type, const_value=old.const_value)
+            inherit(new := Value(const_value=old.const_value), old)
             new.meta.update(old.meta)
             old.replace_all_uses_with(new)
             graph.remove(node)

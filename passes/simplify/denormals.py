@@ -1,52 +1,52 @@
 """Weights so close to zero that many CPUs multiply by them a hundred times more slowly."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fuser import (
     LINEAR,
     Array,
     DataType,
-    Node,
     Op,
     Patch,
+    Refusal,
     Value,
     constant,
-    operands,
+    operand,
     require,
     rule,
     rule_pass,
 )
+
+from ..common.layers import Layer
 
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _DWARFING = 2.0**-78  # beside such a weight, a denormal one is far below the rounding
 _BLOCK = 2**16  # elements, so that a huge weight is never copied just to be looked at
 
 
-def _has_negligible_denormals(weights: Array) -> bool:
-    found, largest = False, 0.0
-    for block in np.nditer(weights, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK):
-        sizes = np.abs(block)
-        found = found or bool(((sizes < _SMALLEST_NORMAL) & (sizes > 0)).any())
-        largest = max(largest, float(sizes.max()))
-    return found and largest >= _DWARFING
+def _has_denormals(weights: Array) -> bool:
+    blocks = np.nditer(weights, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
+    return any(((sizes < _SMALLEST_NORMAL) & (sizes > 0)).any() for sizes in map(np.abs, blocks))
 
 
-def _flushed(patch: Patch, value: Value) -> Value:
-    weights = constant(value) if value.dtype == DataType.FLOAT else None
-    if weights is None or value.meta.get("is_flushed"):
-        return value
-    if not _has_negligible_denormals(weights):
-        value.meta["is_flushed"] = True
-        return value
-    return patch.constant(np.where(np.abs(weights) < _SMALLEST_NORMAL, np.float32(0), weights))
-
-
-@rule(Op("|".join(LINEAR), name="layer"))
-def flush_denormals(patch: Patch, layer: Node) -> Value:
-    factors = operands(layer)[:2]
-    flushed = [_flushed(patch, value) for value in factors]
-    require(flushed != factors)
-    return patch.like(layer, *flushed)
+@rule(Op("|".join(LINEAR)))
+def flush_denormals(patch: Patch) -> dict[Value, Value]:
+    """Only in outputs that have a weight or a bias large enough to dwarf them."""
+    stored = operand(patch.root, 1)
+    require(stored.dtype == DataType.FLOAT and not stored.meta.get("is_flushed"))
+    layer = require(Layer.starting_at(patch.root))
+    if not _has_denormals(require(constant(stored))):
+        stored.meta["is_flushed"] = True
+        raise Refusal
+    sizes = np.abs(layer.weights)
+    largest = sizes.max(tuple(range(1, sizes.ndim)), keepdims=True)
+    is_dwarfed = np.maximum(largest, np.abs(layer.offsets).reshape(largest.shape)) >= _DWARFING
+    negligible = (sizes < _SMALLEST_NORMAL) & (sizes > 0) & is_dwarfed
+    require(negligible.any(), "an output has only denormal weights")
+    patch.take(*layer.nodes)
+    return {layer.output: replace(layer, weights=np.where(negligible, 0, layer.weights)).build(patch)}
 
 
 PASS = rule_pass(

@@ -19,6 +19,7 @@ from fuser import (
     rule,
     rule_pass,
     scalar,
+    size_of,
     sole_user,
 )
 
@@ -37,18 +38,25 @@ def fuse_attention(patch: Patch, scores: Value, value: Value, softmax: Node, mer
     scale *= query_scale * key_scale
     require(scale != 0)  # the operator reads 0 as its default
 
-    batch, heads, _, width = _four_dims(query)
-    length = _four_dims(key)[3]
+    _, heads, _, width = _four_dims(query)
     if isinstance(heads, str) or isinstance(width, str):
         raise Refusal("the number or width of heads is dynamic")
-    same = (dims(key), dims(value)) == ((batch, heads, width, length), (batch, heads, length, width))
-    require(same and dims(scores) == dims(product), "its inputs may broadcast")
-
+    same = _four_dims(key)[1:3] == _four_dims(value)[1::2] == (heads, width)
+    require(same and _four_dims(scores)[1] == heads, "its heads may broadcast")
     q, k, v = (
         patch.op("Reshape", _take_transposed(patch, each, perm), [0, 0, heads * width])
         for each, perm in ((query, _SWAP_HEADS), (key, [0, 3, 1, 2]), (value, _SWAP_HEADS))
     )
-    bias = mask and _full_mask(patch, mask, q, k)
+    masks = [] if mask is None else [mask]
+    batch = _common_size(patch, [(q, 0), (k, 0), (v, 0), *((each, -4) for each in masks)])
+    rows, columns = (
+        _common_size(patch, [(x, 1), *((each, axis) for each in masks)]) for x, axis in ((q, -2), (k, -1))
+    )
+    q, k, v = (
+        _expanded(patch, x, batch, length, [1]) for x, length in ((q, rows), (k, columns), (v, columns))
+    )
+    # The operator broadcasts its bias over the batch and the heads only.
+    bias = mask and _expanded(patch, mask, [1, 1], rows, columns)
     fused = patch.op(
         "MultiHeadAttention", q, k, v, None, None, bias, domain=MICROSOFT, num_heads=heads, scale=scale
     )
@@ -97,12 +105,24 @@ def _take_transposed(patch: Patch, value: Value, perm: list[int]) -> Value:
     return value if perm == sorted(perm) else patch.op("Transpose", value, perm=perm)
 
 
-def _full_mask(patch: Patch, mask: Value, query: Value, key: Value) -> Value:
-    """The operator broadcasts its bias over the batch and the heads only."""
-    lengths = [patch.op("Gather", patch.op("Shape", each), [1]) for each in (query, key)]
-    if rank(mask) == 4 and _four_dims(mask)[2:] == tuple(require(dims(each))[1] for each in (query, key)):
-        return mask
-    return patch.op("Expand", mask, patch.op("Concat", [1, 1], *lengths, axis=0))
+def _common_size(patch: Patch, axes: list[tuple[Value, int]]) -> Value:
+    """The length that these axes broadcast to, as a vector of one element."""
+    varying = {
+        require(dims(x))[axis]: (x, axis)
+        for x, axis in axes
+        if -require(rank(x)) <= axis and size_of(x, axis) != 1
+    }
+    first, *others = (
+        patch.op("Gather", patch.op("Shape", x), [axis]) for x, axis in varying.values() or axes[:1]
+    )
+    for other in others:
+        first = patch.op("Where", patch.op("Equal", first, 1), other, first)
+    return first
+
+
+def _expanded(patch: Patch, x: Value, *sizes: Value | list[int]) -> Value:
+    expanded = patch.op("Expand", x, patch.op("Concat", *sizes, axis=0))
+    return x if dims(expanded) == dims(x) else expanded
 
 
 PASS = rule_pass(

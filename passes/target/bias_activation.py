@@ -22,8 +22,7 @@ from fuser import (
 from ..common.activations import ENDS, Activation
 from ..common.affine import Affine
 from ..common.biased import FLOATS, float_layer
-from ..common.fused_gelu import ENDS as GELU_ENDS
-from ..common.fused_gelu import fused_gelu, gelu_ending_at
+from ..common.fused_gelu import ENDS as GELU_ENDS, fused_gelu, gelu_ending_at
 from ..common.layers import EXACT_TYPES, Layer
 
 _GEMM_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Elu", "Softplus")

@@ -13,7 +13,10 @@ def fuse_activation(patch: Patch) -> Value:
     found = require(Activation.ending_at(patch.root.outputs[0]))
     larger = Activation.around(patch.root)
     require(larger is None or larger.output is found.output)  # the Clip in a spelled-out HardSwish
-    return with_activation(patch, found)
+    fused = with_activation(patch, found)
+    if not patch.context.target.is_cpu:  # CUDA's FusedConv takes a legacy path of cuDNN, which may be slower
+        patch.choose("fuse", default=KEEP)
+    return fused
 
 
 @rule(Op("Add", "y", "residual"))

@@ -12,6 +12,7 @@ from fuser import (
     Patch,
     Value,
     argument,
+    at_least,
     dims,
     operand,
     producer,
@@ -21,6 +22,7 @@ from fuser import (
     rule_pass,
     size_of,
 )
+from fuser.runtime.machine import installed_runtime_has
 
 from ..common.activations import Activation
 from ..common.biased import FLOATS, float_layer, split_bias
@@ -38,6 +40,10 @@ def geglu(patch: Patch, activated: Value, up: Value) -> Value:
     require(patch.supports("BiasSplitGelu", up.dtype, MICROSOFT) and dims(up) == dims(gelu.x))
     fits = rank(up) == 3 and 2 * (size_of(up, -1) or 0) in _BIAS_SPLIT_GELU_WIDTHS
     require(fits and gelu.settings["approximate"] == "none", "it is outside BiasSplitGelu's limits")
+    require(
+        all(at_least(size, 1) for size in dims(up) or ()),
+        "BiasSplitGelu fails on an empty input; try --fix-shape",
+    )
     patch.take(*gelu.nodes)
     both, bias = _side_by_side(patch, up, gelu.x)
     return patch.shaped_as(patch.op("BiasSplitGelu", both, bias, domain=MICROSOFT), up)
@@ -59,6 +65,7 @@ def swiglu(patch: Patch, activated: Value, up: Value) -> Value:
 def _take_silu(patch: Patch, activated: Value, up: Value) -> Value:
     silu = require(Activation.ending_at(activated))
     require(silu.kind == "SiLU" and patch.supports("SwiGLU", up.dtype, MICROSOFT) and up is not activated)
+    require(installed_runtime_has("SwiGLU"), "the installed onnxruntime has no SwiGLU")
     require(bool(dims(up)) and dims(up) == dims(silu.x), "SwiGLU does not broadcast")
     patch.take(*silu.nodes)
     return silu.x

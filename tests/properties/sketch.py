@@ -54,6 +54,8 @@ class Sketch(random.Random):
         super().__init__(0)
         self.opset, self.sizes = opset, sizes
         self.nodes, self.weights, self.inputs, self.outputs, self.tensors = [], [], {}, [], []
+        self.aliases = {}
+        """Names to declare in place of the true ones. With any, the outputs get stale names too."""
         self._numbers = itertools.count()
 
     def chance(self, probability=0.5):
@@ -127,14 +129,20 @@ class Sketch(random.Random):
         graph = helper.make_graph(
             self.nodes,
             "sketch",
-            [tensor.declared(shape) for tensor, shape in self.inputs.items()],
-            [tensor.declared([None] * tensor.rank) for tensor in dict.fromkeys(self.outputs)],
+            [
+                tensor.declared([self.aliases.get(d, d) for d in shape])
+                for tensor, shape in self.inputs.items()
+            ],
+            [tensor.declared(self._output_names(tensor)) for tensor in dict.fromkeys(self.outputs)],
             self.weights,
         )
         return self._wrap(graph)
 
     def feeds(self):
         return [{each.name: each.arrays[i] for each in self.inputs} for i in range(len(self.sizes))]
+
+    def _output_names(self, tensor):
+        return ["h" if self.aliases and size is None else None for size in tensor.shape]
 
     def _wrap(self, graph):
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])

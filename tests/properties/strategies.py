@@ -4,8 +4,7 @@ import os
 
 import numpy as np
 import onnx
-from hypothesis import HealthCheck, Phase, assume, note, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, assume, note, settings, strategies as st
 
 from tests.properties import layer_steps, movement_steps
 from tests.properties.sketch import Sketch
@@ -14,6 +13,7 @@ from tests.support import run
 _ON_DEMAND = int(os.environ.get("FUSER_EXAMPLES", "0"))
 _SIZES = [{"n": 2, "h": 6, "w": 5}, {"n": 1, "h": 9, "w": 8}, {"n": 3, "h": 4, "w": 4}]
 _CORNER_SIZES = [{"n": 2, "h": 6, "w": 5}, {"n": 1, "h": 1, "w": 2}, {"n": 0, "h": 3, "w": 3}]
+_EMPTY_SIZES = [{"n": 2, "h": 6, "w": 5}, {"n": 0, "h": 4, "w": 4}, {"n": 1, "h": 4, "w": 0}]
 
 KINDS = {
     "movement": (
@@ -46,15 +46,25 @@ def examples(count):
     )
 
 
+def scaler(g, x):
+    """Another input of the same shape, far from zero, and its normalisation."""
+    mean = x.dtype.type(g.pick(300.7, 9000.1, 101325.3))
+    raw = g.feed(g.inputs[x], lambda *shape: (mean + g.normal(*shape)).astype(x.dtype))
+    return g.op("Div", g.op("Sub", raw, float(mean)), g.pick(0.3, 1.7))
+
+
 def build(kind, seed, step_seeds):
     """A seed decides each step by itself, so hypothesis can shrink a model by dropping steps."""
     steps, shapes = KINDS[kind]
     g = Sketch(0, _SIZES)
     g.seed(seed)
     g.opset = g.pick(7, 9, 10, 11, 12, 13, 13, 14, 17, 17, 18, 20, 21, 23)
-    g.sizes = _CORNER_SIZES if kind == "movement" and g.chance(0.4) else _SIZES
+    g.sizes = g.pick(_CORNER_SIZES, _EMPTY_SIZES) if g.chance(0.4 if kind == "movement" else 0.15) else _SIZES
+    g.aliases = {"w": "h", "n": g.pick("n", "h")} if g.chance(0.25) else {}
     dtype = np.float32 if kind == "image" or g.chance(0.9) else np.float64
     x = g.feed(g.choice(shapes), lambda *shape: (g.normal(*shape) * 2).astype(dtype))
+    if g.chance(0.15):
+        x = g.attempt(scaler, x)
     for step_seed in step_seeds:
         g.seed(f"{seed} {step_seed}")
         step, mark = g.choice(steps), len(g.tensors)
@@ -71,7 +81,8 @@ def is_valid(sketch):
     """The checker is stricter than onnxruntime here and there, and knows more shapes than one node shows."""
     try:
         onnx.checker.check_model(sketch.model(), full_check=True)
-        run(sketch.model(), sketch.feeds()[0])
+        for feeds in sketch.feeds():
+            run(sketch.model(), feeds)
     except Exception:
         return False
     return bool(sketch.nodes)

@@ -5,8 +5,7 @@ import random
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, note
-from hypothesis import strategies as st
+from hypothesis import given, note, strategies as st
 
 import fuser
 from fuser.files import from_proto
@@ -62,8 +61,10 @@ def check_second_run(sketch):
 
 def check_inference(sketch):
     values = {value.name: value for node in from_proto(sketch.model()).graph for value in node.outputs}
-    for index, sizes in enumerate(sketch.sizes):
-        meanings = dict(sizes)
+    for index in range(len(sketch.sizes)):
+        meanings = {
+            f"{t.name}:{axis}": n for t in sketch.inputs for axis, n in enumerate(t.arrays[index].shape)
+        }
         for tensor in sketch.tensors:
             value, array = values[tensor.name], tensor.arrays[index]
             assert value.dtype is None or value.dtype.numpy() == array.dtype

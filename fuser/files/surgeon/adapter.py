@@ -13,10 +13,10 @@ from fuser.errors import InputError, RewriteError
 from fuser.files import to_proto
 from fuser.files.surgeon.inward import Inward
 from fuser.files.surgeon.outward import Origins, Outward
+from fuser.graph.editing import remove_unused
 from fuser.graph.names import Names
 from fuser.graph.queries import defined_values, graphs, name_of, operands, subgraphs, walk
 from fuser.graph.shapes import infer_model
-from fuser.rewriting.commit import remove_unused
 
 _FRAMES_PER_NODE = 4  # graphsurgeon's toposort recurses along a chain
 

@@ -1,6 +1,6 @@
 """Keeps every value's type and dimensions up to date."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 
 import onnx_ir as ir
@@ -8,10 +8,13 @@ from onnx_ir import Node, Value
 
 from fuser.errors import Refusal, require
 from fuser.graph.operators import MICROSOFT, find_schema
-from fuser.graph.queries import Dim, dims, is_constant, name_of, subgraphs
+from fuser.graph.queries import Dim, dims, is_constant, name_of, operands, subgraphs
 from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS
 from fuser.graph.shapes.standard import Inferred, PartialDims, infer_outputs
 from fuser.graph.shapes.values import infer_contents, knowledge
+
+INPUT_DIMS = "input_dims"
+"""The key for what is known of an input of an extracted part, from the model that it was cut from."""
 
 _ANY_OPSET = 17
 _SHAPED_LIKE = {
@@ -24,8 +27,33 @@ _SHAPED_LIKE = {
 def infer_model(model: ir.Model) -> None:
     """Infer everything afresh. A pass that edits the graph by hand needs this; rules do not."""
     for value in model.graph.inputs:
-        value.meta["dims"] = _declared_dims(value)
-    _infer_graph(model.graph, model.opset_imports)
+        value.meta["dims"] = value.meta.get(INPUT_DIMS) or _declared_dims(value)
+    misfits: list[Node] = []
+    _infer_graph(model.graph, model.opset_imports, misfits)
+    model.meta["hidden_sizes"] = _size_computations_before(misfits)
+
+
+def hides_a_misfit(model: ir.Model, node: Node) -> bool:
+    """Whether the node computes a size that a later node cannot take, as one in a branch that never runs.
+
+    onnxruntime loads such a model only as long as it cannot tell that size, so the node must stay as it is.
+    """
+    return node.outputs[0].name in model.meta.data.get("hidden_sizes", ())
+
+
+def _size_computations_before(misfits: list[Node]) -> frozenset[str]:
+    seen, pending = set(misfits), list(misfits)
+    while pending:
+        node = pending.pop()
+        read = [*operands(node), *(value for body in subgraphs(node) for value in body.outputs)]
+        pending += (new := {source for value in read if (source := value.producer())} - seen)
+        seen |= new
+    return frozenset(
+        name_of(node.outputs[0])
+        for node in seen
+        if subgraphs(node)
+        or any(v.dtype == ir.DataType.INT64 and not is_constant(v) for v in (*operands(node), *node.outputs))
+    )
 
 
 def infer_node(node: Node) -> bool:
@@ -42,7 +70,8 @@ def infer_node(node: Node) -> bool:
     if found is None:
         return False
     for value, (kind, shape) in zip(node.outputs, found, strict=False):
-        value.type = kind or value.type
+        if kind is not None and kind != value.type:  # an equal one may have a denotation
+            value.type = kind
         set_dims(value, _refined(node, value, shape))
     infer_contents(node)
     return True
@@ -93,18 +122,19 @@ def _knowledge(value: Value) -> tuple[int, int]:
     return knowledge(dims(value)), knowledge(value.meta.data.get("contents"))
 
 
-def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
+def _infer_graph(graph: ir.Graph, opsets: dict[str, int], misfits: list[Node]) -> None:
     for value in graph.initializers.values():
         if is_constant(value):
             _describe_constant(value)
     for node in graph:
         node.version = opsets.get(node.domain)
         for body in subgraphs(node):
-            _infer_graph(body, opsets)
+            _infer_graph(body, opsets, misfits)
         # What a rule declared of an operator without a schema cannot be inferred again.
         for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
             value.meta["dims"] = value.meta["contents"] = None
-        infer_node(node)
+        if not infer_node(node):
+            misfits.append(node)
 
 
 def _constant_tensor(node: Node) -> ir.TensorProtocol | None:
@@ -119,18 +149,13 @@ def _describe_constant(value: Value) -> None:
 
 
 def _declared_dims(value: Value) -> tuple[Dim, ...] | None:
-    """An input's shape. Exporters write "?" or "None" for unrelated sizes, so only proper names tie two."""
+    """An input's shape. onnxruntime checks its numbers but not its names, so each open axis is its own."""
     if value.shape is None or not isinstance(value.type, ir.TensorType):
         return None
-    labels = [d if isinstance(d, int) else d.value or "" for d in value.shape]
-    counts = Counter(labels)
-
-    def is_meaningful(label: Dim) -> bool:
-        if isinstance(label, int):
-            return label >= 0
-        return label.isidentifier() and counts[label] == 1 and label.lower() not in ("none", "unk", "unknown")
-
-    return tuple(d if is_meaningful(d) else f"{name_of(value)}:{axis}" for axis, d in enumerate(labels))
+    return tuple(
+        d if isinstance(d, int) and d >= 0 else f"{name_of(value)}:{axis}"
+        for axis, d in enumerate(value.shape)
+    )
 
 
 def _refined(node: Node, value: Value, shape: PartialDims | None) -> PartialDims | None:

@@ -71,10 +71,37 @@ def _matmul(node: Node) -> PartialDims:
 
 
 def _concat(node: Node) -> PartialDims:
-    shapes, axis = [require(dims(value)) for value in operands(node)], argument(node, "axis")
-    sizes = list(shapes[0])
+    """onnxruntime takes the other sizes from the first part that is not empty, and checks no empty one."""
+    shapes = [require(dims(value)) for value in operands(node)]
+    require(len(set(map(len, shapes))) == 1)
+    full = [shape for shape in shapes if at_least(product(shape), 1)]
+    sizes = [
+        column[0] if len(set(column)) == 1 else derived("concat", *shapes, axis)
+        for axis, column in enumerate(zip(*(full[:1] or shapes), strict=True))
+    ]
+    axis = argument(node, "axis")
     sizes[axis] = add(*(shape[axis] for shape in shapes))
     return tuple(sizes)
+
+
+def _einsum(node: Node) -> PartialDims | None:
+    """Each letter, and each axis of an ellipsis, is the broadcast of its sizes in all operands."""
+    terms, arrow, result = argument(node, "equation").replace(" ", "").partition("->")
+    sizes: dict[str | int, Dim] = {}
+    for term, value in zip(terms.split(","), operands(node), strict=False):
+        head, dots, tail = term.partition("...")
+        if (shape := dims(value)) is None:
+            return None
+        spread = range(len(head) + len(tail) - len(shape), 0) if dots else ()
+        for key, size in zip([*head, *spread, *tail], shape, strict=False):
+            sizes[key] = broadcast(sizes.get(key, 1), size)
+    if not arrow:
+        result = "..." + "".join(
+            sorted(key for key in sizes if isinstance(key, str) and terms.count(key) == 1)
+        )
+    head, dots, tail = result.partition("...")
+    spread = range(-sum(isinstance(key, int) for key in sizes), 0) if dots else ()
+    return tuple(sizes.get(key) for key in [*head, *spread, *tail])
 
 
 def _gather_nd(node: Node) -> PartialDims:
@@ -292,7 +319,6 @@ Rule = Callable[[Node], PartialDims | None]
 
 GAP_FILLERS: dict[str, Rule] = {
     **dict.fromkeys(BROADCASTING, _elementwise),
-    "Concat": _concat,
     "ConstantOfShape": lambda node: tuple(_elements(operand(node))),
     "Expand": _expand,
     "Flatten": _flatten,
@@ -307,6 +333,8 @@ GAP_FILLERS: dict[str, Rule] = {
 CORRECTIONS: dict[str, Rule] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _window),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Concat": _concat,
+    "Einsum": _einsum,
     "PRelu": _elementwise,  # onnxruntime lets the slope add dimensions
     "Range": _float_range,
     "Slice": _slice,

@@ -24,8 +24,8 @@ class _Broadcast(str):
     sizes: frozenset[str]
 
 
-class _Signed(str):
-    """A number that is too tangled to follow, and may be negative."""
+_SIGNED = "±"
+"""Starts the name of a number that may be negative. numpy keeps a name where it drops a subclass of str."""
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +89,7 @@ def at_least(a: Dim, b: Dim) -> bool:
     if isinstance(difference, int):
         return difference >= 0
     return all(
-        coefficient > 0 and not any(isinstance(factor, _Signed) for factor in term)
+        coefficient > 0 and not any(factor.startswith(_SIGNED) for factor in term)
         for term, coefficient in _terms(difference).items()
     )
 
@@ -112,14 +112,14 @@ def maximum(a: Dim, b: Dim) -> Dim:
     if at_least(a, b) or at_least(b, a):
         return a if at_least(a, b) else b
     name = derived("max", *sorted((a, b), key=str))
-    return name if at_least(a, 0) or at_least(b, 0) else _Signed(name)
+    return name if at_least(a, 0) or at_least(b, 0) else _SIGNED + name
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_least(a, b) or at_least(b, a):
         return b if at_least(a, b) else a
     name = derived("min", *sorted((a, b), key=str))
-    return name if at_least(a, 0) and at_least(b, 0) else _Signed(name)
+    return name if at_least(a, 0) and at_least(b, 0) else _SIGNED + name
 
 
 def broadcast(*sizes: Dim) -> Dim:
@@ -154,7 +154,7 @@ def _from_terms(terms: Terms) -> Dim:
             return term[0]
     name = derived("sum", *sorted(terms.items()))
     if sum(1 + len(term) for term in terms) > _LARGEST_POLYNOMIAL or max(map(abs, terms.values())) >= 2**31:
-        return _Signed(name)
-    symbol = _Polynomial(name)
+        return _SIGNED + name
+    symbol = _Polynomial(_SIGNED + name)
     symbol.terms = terms
     return symbol

@@ -149,7 +149,7 @@ def _where(call: Call) -> Any:
 def _product(call: Call) -> Array:
     shape: Any = dims(call.node.outputs[0])
     require(math.prod(shape) == 1 and knowledge(call.data) > 0 and None not in call.data.ravel().tolist())
-    return np.full(shape, symbols.product(call.data.flat), object)
+    return np.array([symbols.product(call.data.flat)], object).reshape(shape)
 
 
 _ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {

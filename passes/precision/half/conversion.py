@@ -22,6 +22,7 @@ from fuser import (
     remove_unused,
     walk,
 )
+from fuser.graph.editing import inherit
 from fuser.graph.shapes import set_dims
 
 from .signatures import FLOAT, HalfSignature
@@ -74,7 +75,9 @@ class _Conversion:
     def narrow(self, values: list[Value]) -> None:
         for value in values:
             if value.type == FLOAT:
-                value.type = ir.TensorType(self._half)
+                value.type = ir.TensorType(
+                    self._half, denotation=value.type.denotation if value.type else None
+                )
                 self.narrowed.add(value)
 
     def as_type(self, value: Value, dtype: DataType) -> Value:
@@ -98,8 +101,8 @@ class _Conversion:
             output = self._cast(value, dtype)
         name = name_of(value)
         value.name = self._names.fresh(name)
-        output.name, output.shape, output.doc_string = name, value.shape, value.doc_string
-        output.metadata_props.update(value.metadata_props)
+        inherit(output, value)
+        output.name = name
         return output
 
     def sweep(self) -> None:

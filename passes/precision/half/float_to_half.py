@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from fuser import MICROSOFT, Context, DataType, Model, Op, Options, Pass, Patch, Value, require, rule
-from fuser.accuracy import label
+from fuser.graph.queries import label
 from fuser.rewriting.driver import Rewriter
 
 from ...common.fused_gelu import ENDS, fused_gelu, gelu_ending_at
 from .conversion import key_of
-from .marking import Marking
+from .marking import Marking, Marks
 from .rectifiers import spell_out_rectifier
 
 NAME = "float-to-half"
@@ -27,20 +27,22 @@ def gelu_as_one_operator(patch: Patch) -> Value:
 
 def float_to_half(model: Model, context: Context) -> int:
     Rewriter([gelu_as_one_operator])(model, context)
-    context.budget.load = context.runtime.load_in_true_half
     marking = Marking(model, _half_type(context.options), context)
-    marks = context.decisions.recall(NAME, marking.decide)
+    marking.guard()
+    marks = context.decisions.recall(NAME, Marks, marking.decide)
+    marking.adopt(marks)
+    kept = marking.kept
     labels = {key_of(node): label(node) for node in marking.nodes}
     context.record.details |= {
-        "kept_in_fp32": {labels.get(key, key): reason for key, reason in marks["kept"].items()},
+        "kept_in_fp32": {labels.get(key, key): reason for key, reason in kept.items()},
         "layer_errors": {labels.get(key, key): error for key, error in marks["errors"].items()},
     }
-    lowered = [node for node in marking.signatures if key_of(node) not in marks["kept"]]
+    lowered = [node for node in marking.signatures if key_of(node) not in kept]
     ends = (*model.graph.inputs, *model.graph.outputs)
     changes_interface = context.options.convert_io and any(value.dtype == DataType.FLOAT for value in ends)
     marking.convert(model, lowered)
     Rewriter([spell_out_rectifier])(model, context)
-    context.notes += _notes(len(lowered), len(marks["kept"]), context)
+    context.notes += _notes(len(lowered), len(kept), context)
     return len(lowered) or int(changes_interface)
 
 

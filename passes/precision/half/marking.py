@@ -1,11 +1,12 @@
 """Decides which nodes stay in fp32, and why."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from fuser import Context, DataType, Model, Node, RunError, walk
-from fuser.accuracy import search
+from fuser.accuracy.search import search
 from fuser.graph.names import clone
 
 from .conversion import convert, key_of
@@ -30,23 +31,35 @@ class Marking:
             node: found for node in self.nodes if (found := half_signature(node, half, context))
         }
         self._reasons: dict[Node, str] = {}
+        self._runs = True
 
-    def decide(self) -> Marks:
-        ranges, errors = Ranges(self._half), {}
+    def guard(self) -> None:
+        """Keep in fp32 what must stay there, whatever a plan says."""
+        ranges = Ranges(self._half)
         self._context.progress("observing the range of each tensor")
         try:
             ranges.observe(self._model, self._context)
         except RunError:
+            self._runs = False
             self._context.notes.append(
                 "The model does not run here, so only the default blocklist guards it."
             )
-            self._keep_by_rule(ranges)
-        else:
-            self._keep_by_rule(ranges)
+        self._keep_by_rule(ranges)
+        self._keep_what_does_not_load()
+        if self._runs:
             self._keep_what_moves_sizes()
-            errors = self._keep_the_most_harmful()
-        kept = {key_of(node): self._reasons[node] for node in self.nodes if node in self._reasons}
-        return {"kept": kept, "errors": errors}
+
+    def decide(self) -> Marks:
+        errors = self._keep_the_most_harmful() if self._runs else {}
+        self._keep_what_does_not_load()
+        return {"kept": self.kept, "errors": errors}
+
+    def adopt(self, marks: Marks) -> None:
+        self._keep({node: marks["kept"].get(key_of(node), "") for node in self._candidates})
+
+    @property
+    def kept(self) -> dict[str, str]:
+        return {key_of(node): self._reasons[node] for node in self.nodes if node in self._reasons}
 
     def convert(self, model: Model, nodes: Iterable[Node]) -> Model:
         """Convert these nodes in the model or in a copy of it."""
@@ -74,6 +87,20 @@ class Marking:
             return ranges.objection(node, self.signatures[node]) if node in self.signatures else unsupported
 
         self._keep({node: reason(node) for node in self.nodes})
+
+    def _keep_what_does_not_load(self) -> None:
+        """Bisect for the nodes at which onnxruntime refuses a valid half graph, or crashes on it."""
+
+        def fails(nodes: Sequence[Node]) -> bool:
+            try:
+                self._context.runtime.load(self._trial(nodes))
+            except RunError:
+                return True
+            return False
+
+        while (nodes := self._candidates) and fails(nodes) and not fails([]):
+            count = bisect_left(range(len(nodes)), True, key=lambda count: fails(nodes[:count]))
+            self._keep({nodes[count - 1]: "onnxruntime does not load it in half"})
 
     def _keep_what_moves_sizes(self) -> None:
         """Where a rounded number sets an output's size, any layer before it fails now and then.

@@ -1,19 +1,17 @@
 """How large each tensor gets, and whether a half type holds that."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx_ir as ir
 
 from fuser import (
     LINEAR,
     Context,
     DataType,
     Model,
-    Names,
     Node,
     RunError,
     Value,
@@ -24,12 +22,10 @@ from fuser import (
     operands,
     optional_operand,
     producer,
-    subgraphs,
 )
-from fuser.accuracy import Range, observe_ranges
-from fuser.graph.names import clone
+from fuser.accuracy.observe import Range, observe_ranges
 
-from .signatures import FLOAT, HalfSignature
+from .signatures import HalfSignature
 
 _HEADROOM = 4
 """Inputs that the samples did not show may give tensors this many times larger."""
@@ -46,14 +42,11 @@ class Ranges:
     def observe(self, model: Model, context: Context) -> None:
         """Raises RunError if the model does not run here."""
         feeds = context.samples.feeds
-        exposed = clone(model)
-        inner = dict(pair for node in list(exposed.graph) for pair in _expose_bodies(node, Names.of(exposed)))
-        found = [observe_ranges(exposed, context.runtime, feeds)]
+        found = [observe_ranges(model, context.runtime, feeds)]
         if not context.samples.real:
             with suppress(RunError):  # a model that fails on them does not take pixels
-                found.append(observe_ranges(exposed, context.runtime, _as_pixels(feeds[0])))
+                found.append(observe_ranges(model, context.runtime, _as_pixels(feeds[0])))
         for name, seen in (pair for each in found for pair in each.items()):
-            name = inner.get(name, name)
             self._peaks[name] = max(self._peaks.get(name, 0), seen.peak)
 
     def fits(self, value: Value) -> bool:
@@ -94,36 +87,3 @@ def _as_pixels(feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     for darkest in (0, _BRIGHTEST_PIXEL) if images else ():
         pixels = {name: rng.uniform(darkest, _BRIGHTEST_PIXEL, fed.shape) for name, fed in images.items()}
         yield {**feeds, **{name: np.asarray(each, np.float32) for name, each in pixels.items()}}
-
-
-def _expose_bodies(node: Node, names: Names) -> list[tuple[str, str]]:
-    """Give an If or a Loop an output for the peak of each tensor inside. Pairs it with the tensor's name."""
-    if not is_op(node, "If", "Loop"):
-        return []
-    bodies, tensors = subgraphs(node), []
-    for body in bodies:
-        nested = dict(pair for inner in list(body) for pair in _expose_bodies(inner, names))
-        values = [*body.inputs, *(value for inner in body for value in inner.outputs)]
-        tensors += [
-            (body, v, nested.get(name_of(v), name_of(v))) for v in values if v.name and v.type == FLOAT
-        ]
-    declared = len(node.outputs)
-    node.resize_outputs(declared + len(tensors))
-    for output, (home, value, name) in zip(node.outputs[declared:], tensors, strict=True):
-        output.name, output.type = names.fresh(name), FLOAT
-        for body in bodies:
-            body.outputs.append(_peak(body, value if body is home else None, names))
-    return [
-        (name_of(output), name) for output, (*_, name) in zip(node.outputs[declared:], tensors, strict=True)
-    ]
-
-
-def _peak(body: ir.Graph, value: Value | None, names: Names) -> Value:
-    def append(op_type: str, inputs: Iterable[Value], **settings: Any) -> Value:
-        result = Value(name=names.fresh("peak"), type=FLOAT)
-        body.append(ir.node(op_type, list(inputs), settings, outputs=[result]))
-        return result
-
-    if value is None:
-        return append("Constant", [], value=ir.tensor(np.float32(0)))
-    return append("ReduceMax", [append("Abs", [value])], keepdims=0)

@@ -37,6 +37,8 @@ def half_signature(node: Node, half: DataType, context: Context) -> HalfSignatur
     if not read or not written or None in (value.type for value in operands(node)):
         return None
     data = {next(iter(read.values())), next(iter(written.values()))}
+    if is_op(node, "Attention"):  # its schema lets V differ from Q and K, and its kernels do not
+        data |= set(read.values()) & able
     for variables in (data, data | (set(read.values()) & able)):
         is_valid = variables <= able and variables <= set(read.values())
         if is_valid and _runs(node, dict.fromkeys(variables, half), half, context):

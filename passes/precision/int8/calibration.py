@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuser import Array, Context, Model, Value, name_of
-from fuser.accuracy import observe
+from fuser.runtime.capture import Capture
 
 from ...common.layers import Layer
 from .units import Kind, Unit
@@ -121,9 +121,8 @@ def _tensors(
     model: Model, values: Iterable[Value], context: Context, task: str
 ) -> Iterator[dict[str, Array]]:
     samples = context.budget.calibration
-    for number, tensors in enumerate(
-        observe(model, values, context.runtime, context.budget.feeds(samples)), 1
-    ):
+    capture = Capture(context.runtime, model, map(name_of, values))
+    for number, tensors in enumerate(map(capture.run, context.budget.feeds(samples)), 1):
         context.progress(f"{task} on sample {number} of {len(samples)}")
         yield tensors
 

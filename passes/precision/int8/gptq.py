@@ -1,6 +1,6 @@
 """Rounds a layer's weights to bytes so that its answers, rather than its weights, change least."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def round_layer(
 ) -> Rounded:
     """The layer for the input `(x - shift) / steps`, both being given for each channel."""
     shift = np.zeros_like(steps) if shift is None else shift
-    layer = layer.after(steps, shift)
+    layer = replace(layer.with_input_scale(steps), bias=layer.offsets + layer.response(shift))
     exact = layer.weights.reshape(layer.groups, layer.outputs // layer.groups, -1)
     bias = layer.offsets.reshape(layer.groups, -1)
     scale = np.maximum(np.abs(exact).max(-1) / limit, np.abs(bias) / _LARGEST_BIAS)

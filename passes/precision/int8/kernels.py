@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fuser import Array, DataType, Patch, Value, rank, require, size_of
+from fuser import Array, DataType, Patch, Value, at_least, dims, rank, require, size_of
+from fuser.graph.shapes.symbols import product
 
 from ...common.layers import Layer
 from .gptq import SAFE_LIMIT, Rounded, round_layer
 from .parameters import LEVELS, MIDDLE, Grid
 from .units import per_channel
 
+_LARGEST_POOL = 1 << 24
 _SILU_REACH = 6.5  # beyond it, a sigmoid rounds to 0 or 255
 _GELU_SLOPE, _GELU_MARGIN = 1.64, 3
 """sigmoid(slope * x), cut off `margin` levels from each end and stretched, gives Gelu to within 0.01."""
@@ -67,6 +69,17 @@ class Kernels:
         """scale * x + shift, clipped to another grid."""
         layer = per_channel(x.value, scale, shift)
         return self.conv(x, layer, round_layer(layer, x.grid.scale, SAFE_LIMIT), grid)
+
+    def global_average(self, x: Bytes, grid: Grid) -> Bytes:
+        """The kernel fails on a map of `_LARGEST_POOL` pixels, so from there on it gets an even sample."""
+        op, sizes = self._op, require(dims(x.value))[2:]
+        if not at_least(_LARGEST_POOL - 1, product(sizes)):
+            axes, longest = list(range(2, 2 + len(sizes))), round(_LARGEST_POOL ** (1 / len(sizes))) - 1
+            lengths = op("Gather", op("Shape", x.value), axes)
+            is_large = op("Min", op("Div", op("ReduceProd", lengths), _LARGEST_POOL), 1)
+            steps = op("Add", op("Mul", op("Div", lengths, longest), is_large), 1)
+            x = Bytes(op("Slice", x.value, [0] * len(axes), lengths, axes, steps), x.grid)
+        return self.apply("GlobalAveragePool", x, grid=grid)
 
     def with_profile(self, x: Bytes, profile: Array) -> Bytes:
         return x if x.grid.has_profile(profile) else self.affine(x, x.grid.recast(profile))

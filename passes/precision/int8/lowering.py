@@ -170,8 +170,8 @@ def _compute(patch: Patch, unit: Unit, inputs: Sequence[Bytes], recipe: Recipe) 
             return kernels.apply("Add", *(kernels.with_profile(y, grid.profile) for y in inputs), grid=grid)
         case Kind.SCALABLE:
             x = kernels.with_profile(x, grid.profile)
-            if node.op_type == "ReduceMean":
-                return kernels.apply("GlobalAveragePool", x, grid=grid)
+            if is_op(node, "ReduceMean", "GlobalAveragePool"):
+                return kernels.global_average(x, grid)
             return kernels.apply(node.op_type, x, grid=grid, **attributes(node))
         case Kind.MOVE:
             return Bytes(patch.like(patch.root, x.value), grid)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from fuser import LINEAR, Context, InputError, Model, Node, Pass, RunError, is_op, walk
-from fuser.accuracy import label, search
+from fuser.accuracy.search import search
+from fuser.graph.queries import label
 
 from .calibration import extent_keys, measure_extents, measure_moments
 from .gptq import FULL_LIMIT, SAFE_LIMIT
@@ -35,7 +36,7 @@ def quantize(model: Model, context: Context) -> int:
         return 0
     try:
         quantizer = _Quantizer(model, context)
-        found = context.decisions.recall(NAME, quantizer.decide)
+        found = context.decisions.recall(NAME, Findings, quantizer.decide)
         context.record.details |= {"kept_in_fp32": quantizer.reasons(found), "layer_errors": found["errors"]}
         return quantizer.apply(found)
     except RunError as error:
@@ -77,6 +78,9 @@ class _Quantizer:
 
     def apply(self, found: Findings) -> int:
         units, notes = self._named(found["lowered"]), self._context.notes
+        if not self._context.samples.real and any(unit.byte_values for unit in units):
+            raise InputError("this plan was calibrated on samples, so give its --samples again")
+        units = [unit for unit in units if not self._objection(unit)]
         if not self._context.samples.real:
             notes.append(
                 "Without --samples, only Gemm and MatMul go to int8, since they need no calibration."
@@ -86,7 +90,10 @@ class _Quantizer:
             notes.append(f"The model stays in fp32: {cause}. --report says why.")
             return 0
         notes.append(f"{sum(unit.has_weights for unit in units)} of {len(self._layers)} layers are in int8.")
-        recipe = self._recipe or self._recipes(self._named(found["paying"]))[found["spacing"]]
+        paying = [
+            unit for unit in self._named([*found["paying"], *found["lowered"]]) if not self._objection(unit)
+        ]
+        recipe = self._recipe or self._recipes(paying)[found["spacing"] % len(SPACINGS)]
         lower(self._model, units, recipe, self._context)
         return len(units)
 

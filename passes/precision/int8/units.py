@@ -26,8 +26,7 @@ from fuser import (
     size_of,
     sole_user,
 )
-from fuser.accuracy import label
-from fuser.graph.queries import is_private
+from fuser.graph.queries import is_private, label
 
 from ...common.activations import Activation
 from ...common.affine import Affine

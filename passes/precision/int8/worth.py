@@ -109,11 +109,11 @@ def fastest(
     guesses = [Worth.timed(gains, recipe.extents, cost) for cost in _CONVERSION_COSTS]
     offers = dict.fromkeys([tuple(units), *(tuple(worth.best(units)) for worth in guesses)])
     best: tuple[Unit, ...] = ()
-    leader, load = model, context.runtime.load
+    leader = model
     for offer in filter(None, reversed(offers)):
         context.progress(f"timing the model with {len(offer)} of {len(units)} in low precision")
         rival, _ = lowered_copy(model, offer, recipe, context)
-        found = timing.compare(load(leader), load(rival), context.samples.feeds[0], _TIMING_SECONDS)
+        found = timing.compare(context.runtime, leader, rival, context.samples.feeds[0], _TIMING_SECONDS)
         if found.speedup > 1 + timing.NOISE:
             best, leader = offer, rival
     return guesses[-1], list(best)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fuser import Options, files
-from fuser.accuracy import Budget
+from fuser.accuracy.budget import Budget
 from fuser.runtime import Runtime
 from fuser.samples import Samples
 from tests.support import normal, parse

@@ -5,8 +5,10 @@ import onnx_ir as ir
 import pytest
 
 import fuser
-from fuser.accuracy import label, observe_ranges, search
+from fuser.accuracy.observe import observe_ranges
+from fuser.accuracy.search import search
 from fuser.graph.names import clone
+from fuser.graph.queries import label
 from fuser.runtime import Runtime
 from tests.support import normal, parse
 

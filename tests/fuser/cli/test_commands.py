@@ -68,7 +68,7 @@ def test_a_model_that_cannot_run_is_not_verified(command):
         ("optimize in.onnx nowhere/out.onnx --report r.json", "folder does not exist"),
         ("optimize in.onnx other.onnx --report nowhere/r.json", "folder does not exist"),
         ("optimize in.onnx other.onnx --report r.txt", ".json or .html"),
-        ("optimize in.onnx other.onnx --report in.onnx", "would overwrite the model"),
+        ("optimize in.onnx other.onnx --report in.onnx", "must end in .json"),
         ("optimize in.onnx other.onnx --target gpu", "unknown target 'gpu'"),
         ("optimize in.onnx other.onnx --passes fold-afine", "did you mean 'fold-affine'"),
         ("optimize in.onnx other.onnx --shape 1x4", "as in x=1x3x640x640"),

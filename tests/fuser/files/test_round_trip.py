@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import fuser
 from fuser import files
-from tests.support import assert_same_answers, normal, ops, parse, random_feeds
+from tests.support import assert_same_answers, normal, ops, parse, random_feeds, save
 
 BRANCHES = """(bool c, float[2] x) => (float[2] y) {
     t = Add(x, w)
@@ -89,7 +89,7 @@ def test_tensors_of_every_type_and_size(dtype, count, tmp_path):
     code = model.graph.initializer[0].data_type
     model.graph.initializer.append(helper.make_tensor("listed", code, [count], numbers))
     model.graph.initializer.append(helper.make_tensor("text", TensorProto.STRING, [2], [b"a\xc3\xa9", b""]))
-    files.save(loaded := files.load(model), tmp_path / "m.onnx")
+    save(loaded := files.load(model), tmp_path / "m.onnx")
     assert (tmp_path / "m.onnx").read_bytes() == files.to_proto(loaded).SerializeToString()
     assert 0 <= (tmp_path / "m.onnx").stat().st_size - files.stored_bytes(loaded) < 20
     raw, listed, text = map(numpy_helper.to_array, onnx.load(tmp_path / "m.onnx").graph.initializer)

@@ -9,7 +9,9 @@ import pytest
 
 import fuser
 from fuser import InputError, files, limits
-from tests.support import normal, parse, run
+from fuser.files.atomic import check_writable
+from fuser.files.save import proto_weights_folder
+from tests.support import normal, parse, run, save
 
 X = {"x": normal(1, 512)}
 
@@ -68,7 +70,7 @@ def test_a_large_proto_refers_to_weights_that_fuser_finds_again(monkeypatch, tmp
     assert proto.ByteSize() < 1000
     fuser.optimize(proto, tune=False).save(tmp_path / "m.onnx")
     assert_is_layer(tmp_path / "m.onnx")
-    onnx.load_external_data_for_model(proto, str(files.proto_weights_folder()))
+    onnx.load_external_data_for_model(proto, str(proto_weights_folder()))
     assert_is_layer(proto)
 
 
@@ -88,19 +90,19 @@ def test_a_hugging_face_cache_is_read_and_never_written_through(size, tmp_path):
 def test_the_weights_of_the_original_are_not_a_destination(tmp_path):
     model = files.load(save_external(layer(), tmp_path / "m.onnx"))
     with pytest.raises(InputError, match="weights of the original"):
-        files.save(model, tmp_path / "weights.bin")
+        save(model, tmp_path / "weights.bin")
     assert_is_layer(tmp_path / "m.onnx")
 
 
 def test_a_full_disk_changes_nothing(size, tmp_path):
-    files.save(files.load(layer(1)), tmp_path / "m.onnx")
+    save(files.load(layer(1)), tmp_path / "m.onnx")
     before, model = contents(tmp_path), files.load(layer())
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, hard))
     try:
         with pytest.raises(InputError, match=r"m\.onnx: cannot write"):
-            files.save(model, tmp_path / "m.onnx")
+            save(model, tmp_path / "m.onnx")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
         signal.signal(signal.SIGXFSZ, handler)
@@ -108,7 +110,7 @@ def test_a_full_disk_changes_nothing(size, tmp_path):
 
 
 def test_the_old_model_is_whole_until_the_last_step(size, tmp_path, monkeypatch):
-    files.save(files.load(layer(1)), path := tmp_path / "m.onnx")
+    save(files.load(layer(1)), path := tmp_path / "m.onnx")
     replace = os.replace
 
     def interrupted_at_the_end(source, destination):
@@ -119,13 +121,13 @@ def test_the_old_model_is_whole_until_the_last_step(size, tmp_path, monkeypatch)
 
     monkeypatch.setattr(os, "replace", interrupted_at_the_end)
     with pytest.raises(KeyboardInterrupt):
-        files.save(files.load(layer()), path)
+        save(files.load(layer()), path)
     assert_is_layer(path, seed=1)
     assert not list(tmp_path.glob(".*"))
 
 
 def test_check_writable(tmp_path):
-    files.check_writable(tmp_path / "m.onnx")
+    check_writable(tmp_path / "m.onnx")
     assert contents(tmp_path) == {}
     os.mkfifo(tmp_path / "pipe")
     for name, cause in (
@@ -135,4 +137,4 @@ def test_check_writable(tmp_path):
         ("n" * 300, "long"),
     ):
         with pytest.raises(InputError, match=cause):
-            files.check_writable(tmp_path / name)
+            check_writable(tmp_path / name)

@@ -5,7 +5,7 @@ from onnx import helper
 
 import fuser
 from fuser import InputError
-from tests.support import assert_same_answers, normal, ops, parse, random_feeds, run
+from tests.support import assert_same_answers, normal, ops, parse, random_feeds, rewritten, run
 
 CONSTANTS = {
     "grow": [1, 1, 1.7, 2.5],
@@ -175,3 +175,41 @@ def test_legacy_broadcasting_is_converted_before_any_pass_reads_it():
     assert ops(result.model) == ["Conv"]
     want = np.einsum("oi,nihw->nohw", w[..., 0, 0], x) + b[:, None, None]
     np.testing.assert_allclose(run(result.model, {"x": x})[0], want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text", "cause"),
+    [
+        (
+            18,
+            21,
+            "(float[1, 4, 3] x) => (float[1, 4, 3] y) { y = GroupNormalization<num_groups=2>(x, k, k) }",
+            "GroupN",
+        ),
+        (10, 13, "(float[2] x) => (float[2] y, bool[2] mask) { y, mask = Dropout(x) }", "Dropout"),
+        (8, 7, "(float[N, 2] x) => (float[N, 2] y) { y = Sum(x, k) }", "Sum"),
+        (12, 11, "(double[2] x) => (double[2] y) { y = Clip(x) }", "Clip"),
+    ],
+)
+def test_what_would_change_its_meaning_is_refused(old, new, text, cause):
+    with pytest.raises(fuser.InputError, match=cause):
+        fuser.optimize(parse(text, old, k=normal(2)), opset=new, verify=False, tune=False)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6), (2, 4, 0, 6), (0, 4, 1, 6), (2, 4, 3, 0)])
+def test_an_old_softmax_takes_empty_tensors(shape):
+    model = parse("(float[N, 4, K, W] x) => (float[N, 4, K, W] y) { y = Softmax<axis=1>(x) }", 11)
+    rewritten(model, opset=13, feeds={"x": normal(*shape)})
+
+
+def test_signed_activations_load_in_opset_21():
+    model = parse(
+        """(float[1, 4, 6] x) => (float[1, 6, 4] y) { q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z)
+        g = Sigmoid(d)  r = QuantizeLinear(g, s, z)  e = DequantizeLinear(r, s, z)
+        y = Transpose<perm=[0, 2, 1]>(e) }""",
+        13,
+        s=0.05,
+        z=np.int8(-3),
+    )
+    assert fuser.optimize(model, opset=21, tune=False, strict=True).report.verification.verified

@@ -11,7 +11,8 @@ import pytest
 
 import fuser
 from fuser.reporting.page import render
-from fuser.reporting.report import Decision, PassRecord, Refused
+from fuser.rewriting.choices import Decision
+from fuser.rewriting.context import PassRecord, Refused
 from models.samples import SAMPLES
 
 CHROMIUM = shutil.which("chromium")

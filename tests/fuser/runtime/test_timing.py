@@ -11,16 +11,16 @@ class Machine:
     def __init__(self, seed):
         self.now, self.speed, self.random = 0.0, 1.0, random.Random(seed)
 
-    def session(self, seconds):
-        machine = self
-
-        class Session:
-            def run(self, feeds):
-                machine.speed = min(max(machine.speed * machine.random.uniform(0.98, 1.02), 0.5), 2)
-                stall = 10 if machine.random.random() < 0.05 else 1
-                machine.now += seconds * machine.speed * stall * machine.random.uniform(0.97, 1.03)
-
-        return Session()
+    def run(self, seconds):
+        self.speed = min(max(self.speed * self.random.uniform(0.98, 1.02), 0.5), 2)
+        taken = (
+            seconds
+            * self.speed
+            * (10 if self.random.random() < 0.05 else 1)
+            * self.random.uniform(0.97, 1.03)
+        )
+        self.now += taken
+        return taken * 1000
 
 
 @pytest.fixture
@@ -28,7 +28,11 @@ def compare(monkeypatch):
     def run(baseline, candidate, seed, **settings):
         machine = Machine(seed)
         monkeypatch.setattr(timing.time, "perf_counter", lambda: machine.now)
-        return timing.compare(machine.session(baseline), machine.session(candidate), {}, 1.0, **settings)
+        return timing.measure(
+            lambda count: [[machine.run(baseline), machine.run(candidate)] for _ in range(count)],
+            1.0,
+            **settings,
+        )
 
     return run
 

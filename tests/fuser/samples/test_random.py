@@ -105,3 +105,20 @@ def test_a_model_that_runs_at_no_size():
         samples(model).describe()
     with pytest.raises(InputError, match="this --shape"):
         list(samples(model, shape={"x": (2, 2)}).feeds)
+
+
+def test_sizes_that_are_inputs_are_sane():
+    text = "(float[1, 3, 8, 8] x, int64[4] wanted, float[2] image_size) => (float[N, C, H, W] y, float[2] z)"
+    (feeds,) = samples(parse(text + "{ y = Resize(x, , , wanted)  z = Neg(image_size) }")).feeds
+    assert feeds["wanted"].tolist() == [1, 3, 64, 64] and feeds["image_size"].tolist() == [224, 224]
+
+
+def test_a_cache_gets_the_head_size_of_its_attention():
+    model = parse(
+        """(float[B, S, 64] q, float[B, S, 32] k, float[B, 2, P, D] past_key, float[B, 2, P, D] past_value)
+        => (float[B, S, 64] y) { y, a, b = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>
+        (q, k, k, past_key, past_value, last, total) }""",
+        last=np.int32([32]),
+        total=np.int32(33),
+    )
+    assert samples(model).shapes[0]["past_key"] == (1, 2, 32, 16)

@@ -7,7 +7,7 @@ import pytest
 import fuser
 from fuser import KEEP, Op, rule, rule_pass
 from fuser.graph.queries import walk
-from fuser.runtime import Runtime, timing
+from fuser.runtime import Runtime, Session
 from tests.support import normal, op_counts, parse
 
 CHAIN = " ".join(f"c{i} = Conv(t{i}, w) t{i + 1} = Relu(c{i})" for i in range(6))
@@ -40,7 +40,9 @@ def costs(monkeypatch):
         return session
 
     monkeypatch.setattr(Runtime, "load", counting_load)
-    monkeypatch.setattr(timing, "_time", lambda session, _: Costs.of(session.counts))
+    monkeypatch.setattr(
+        Session, "time_in_turns", lambda runs, rounds: [[Costs.of(each.counts) for each, _ in runs]] * rounds
+    )
     return Costs
 
 

@@ -68,7 +68,7 @@ def test_work_that_does_not_commute_stays_behind_the_upsampling(nodes):
     ("nodes", "pool"),
     [
         (f"a = Sigmoid(x) y = {POOL}(a)", "MaxPool"),
-        (f"a = PRelu(x, slopes) y = {POOL}(a)", "MaxPool"),
+        (f"t = Tanh(x) a = PRelu(t, slopes) y = {POOL}(a)", "MaxPool"),
         ("a = Conv(x, point, b) y = GlobalAveragePool(a)", "GlobalAveragePool"),
     ],
 )
@@ -78,7 +78,7 @@ def test_pooling_goes_first(nodes, pool):
 
 @pytest.mark.parametrize("activation", ["Gelu", "HardSwish", "Mish"])
 def test_an_activation_with_one_valley_needs_only_the_extremes(activation):
-    shifted = model(f"s = Sub(x, slopes) a = {activation}(s) y = GlobalMaxPool(a)")
+    shifted = model(f"t = Tanh(x) s = Sub(t, slopes) a = {activation}(s) y = GlobalMaxPool(a)")
     negative = {"x": -np.abs(normal(2, 4, 6, 6))}
     result = forced(shifted, "after-pooling", feeds=[negative, {"x": normal(2, 4, 6, 6)}])
     assert op_counts(result)["ReduceMin"] == 1
@@ -90,6 +90,7 @@ def test_an_activation_with_one_valley_needs_only_the_extremes(activation):
         f"a = PRelu(x, falling) y = {POOL}(a)",
         f"a = LeakyRelu<alpha=-0.5>(x) y = {POOL}(a)",
         f"a = Gelu(x) y = {POOL}(a)",
+        f"a = PRelu(x, slopes) y = {POOL}(a)",  # x may be -inf
         "a = Sigmoid(x) y = GlobalAveragePool(a)",
         "a = Conv(x, w) y = GlobalAveragePool(a)",
         "a = Conv(x, point) y = GlobalMaxPool(a)",

@@ -174,7 +174,7 @@ def test_declared_sizes_let_the_runtime_fuse_a_residual(tmp_path):
 
 
 def test_sizes_that_only_broadcast_are_not_declared_equal():
-    text = "(float[N, 16, H, W] x, float[N, 16, A, B] z) => (float[N, 16, C, D] y) "
+    text = "(float[N, 16, H, W] x, float[M, 16, A, B] z) => (float[N, 16, C, D] y) "
     both = parse(text + "{ c = Conv(x, w) d = Conv(z, w) y = Add(c, d) }", w=WEIGHTS["w"])
     feeds = [{"x": normal(1, 16, 4, 4), "z": normal(1, 16, 1, 1)}]
     assert not forced(both, "equal-sizes", feeds=feeds).graph.value_info

@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import fuser
-from fuser.runtime.timing import Comparison
+from fuser.runtime.timing import Speedup
 from models.feeds import save_feeds
 from models.samples import SAMPLES
 from tests.support import normal, op_counts, ops, parse, random_feeds, run
@@ -198,7 +198,7 @@ def test_when_the_budget_admits_nothing_the_result_is_the_fp32_one():
 def test_int8_is_kept_only_if_it_beats_the_fp32_result(speedup, monkeypatch):
     def compare(baseline, candidate, *_):
         """int8 wins each comparison but the last, which is with the finished fp32 model."""
-        return Comparison(1, 1, *[speedup if is_final else 2] * 3)
+        return Speedup(1, 1, *[speedup if is_final else 2] * 3)
 
     def progress(line):
         nonlocal is_final

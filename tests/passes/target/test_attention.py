@@ -57,11 +57,10 @@ def test_masks_of_any_depth(hidden, fused):
     [
         attention(axis=2),
         attention(keys="B,T,1,4"),
-        attention(keys="1,T,2,4"),
         attention(outputs=", float[B,2,S,T] w"),
         attention("p = MatMul(qh, kh) s = Div(three, p)"),
     ],
-    ids=["other axis", "shared head", "shared batch", "weights are an output", "no scale"],
+    ids=["other axis", "shared head", "weights are an output", "no scale"],
 )
 def test_left_alone(model, fused):
     assert ops(fused(model, "attention", feeds=feeds_for(model))) == ops(model)
@@ -76,3 +75,11 @@ def test_the_transformer_sample(fused):
     sample = SAMPLES["transformer"]
     result = fused(sample.build(), "simplify", "attention", feeds=sample.feeds(1)[0])
     assert op_counts(result)["MultiHeadAttention"] == 2
+
+
+@pytest.mark.parametrize("single", ["k", "v", "mask"])
+def test_axes_with_one_name_may_still_broadcast(single, fused):
+    model = attention(MASKED, "B,1,S,T")
+    feeds = feeds_for(model)
+    feeds[single] = feeds[single][:1]
+    assert "MultiHeadAttention" in ops(fused(model, "attention", feeds=feeds))

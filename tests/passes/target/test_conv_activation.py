@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.choices import forced
 from tests.support import normal, ops, parse, rewritten
 
 FUSED = {
@@ -84,7 +85,10 @@ def test_a_quantized_conv_stays_unfused():
 
 @pytest.mark.parametrize("nodes", FUSED.values(), ids=FUSED)
 def test_cuda_fuses_relu_only(nodes):
-    result = rewritten(conv_then(nodes), "conv-activation", target="cuda")
+    assert "FusedConv" not in ops(
+        rewritten(conv_then(nodes), "conv-activation", target="cuda")
+    )  # unless timed
+    result = forced(conv_then(nodes), "conv-activation", target="cuda")
     assert ("FusedConv" in ops(result)) == (nodes == FUSED["Relu"])
 
 

@@ -15,7 +15,7 @@ GELU, SILU = "a = Gelu({0}) y = Mul({1}, a)", "g = Sigmoid({0}) a = Mul({0}, g) 
 HALVES = [("left", "right"), ("right", "left")]
 
 
-def feed_forward(nodes, width=1280, rows="B,S", outputs=""):
+def feed_forward(nodes, width=1280, rows="3,3", outputs=""):
     return parse(
         f"(float[{rows},4] x) => (float[{rows},{width}] y{outputs}) {{ {nodes} }}",
         20,
@@ -45,6 +45,11 @@ def by_definition(model):
             header = f'<domain: "defined", opset_import: ["": 20]> {node.op_type} '
             defined.functions.append(onnx.parser.parse_function(header + body))
     return defined
+
+
+@pytest.fixture(autouse=True)
+def recent_runtime(monkeypatch):
+    monkeypatch.setattr("fuser.runtime.machine.runtime_version", lambda: "1.32.0")
 
 
 def for_cuda(model):
@@ -88,3 +93,17 @@ GEGLU = f"{PROJECTIONS['Split']} {GELU.format(*HALVES[1])}"
 )
 def test_outside_the_limits_of_the_kernels(model):
     assert for_cuda(model) == ops(model)
+
+
+def test_an_input_that_may_be_empty_gets_no_bias_split_gelu():
+    model = feed_forward(f"{PROJECTIONS['Split']} {GELU.format('right', 'left')}", rows="B,S")
+    assert "BiasSplitGelu" not in for_cuda(model)
+
+
+@pytest.mark.parametrize(("release", "is_written"), [("1.31.2", False), ("1.32.0", True)])
+def test_swiglu_is_written_only_for_a_runtime_that_has_it(release, is_written, monkeypatch):
+    monkeypatch.setattr("fuser.runtime.machine.runtime_version", lambda: release)
+    model = feed_forward(f"{PROJECTIONS['Split']} {SILU.format('left', 'right')}")
+    result = fuser.optimize(model, target="cuda", tune=False)
+    assert ("SwiGLU" in ops(result.model)) == is_written
+    assert ("needs onnxruntime 1.32" in " ".join(result.report.notes)) == is_written

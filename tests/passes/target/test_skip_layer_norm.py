@@ -6,9 +6,9 @@ from tests.support import normal, ops, parse, random_feeds, rewritten
 PLAIN = "s = Add(x, skip) y = LayerNormalization<epsilon=0.01>(s, g, b)"
 
 
-def block(nodes=PLAIN, skip="B,S,8", outputs=""):
+def block(nodes=PLAIN, skip="5,5,8", outputs=""):
     return parse(
-        f"(float[B,S,8] x, float[{skip}] skip) => (float[B,S,8] y{outputs}) {{ {nodes} }}",
+        f"(float[5,5,8] x, float[{skip}] skip) => (float[B,S,8] y{outputs}) {{ {nodes} }}",
         **{"g": normal(8), "b": normal(8, seed=1), "bias": normal(8, seed=2)},
     )
 
@@ -41,7 +41,7 @@ def test_a_large_mean_does_not_cancel_the_variance(fused):
 @pytest.mark.parametrize(
     "model",
     [
-        block(skip="B,1,8"),
+        block(skip="5,1,8"),
         block("s = Add(x, skip) y, mean = LayerNormalization(s, g)", outputs=", float[B,S,1] mean"),
         block("s = Add(x, skip) m = ReduceMax<axes=[0,1], keepdims=0>(s) y = LayerNormalization(s, m)"),
     ],

@@ -1,0 +1,90 @@
+"""A stored report, read as the plan for another run."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from fuser.errors import InputError
+from fuser.graph.queries import dims, is_constant, name_of, operands, walk
+from fuser.options import parse_options
+from fuser.reporting.report import FORMAT_VERSION
+from fuser.rewriting.choices import Decision
+from fuser.text import to_json
+
+_NOT_PLANNED = {"samples", "plan", "verify", "strict"}
+_SIZING = ("shape", "samples", "fix_shape")
+
+
+def fingerprint(model: ir.Model) -> str:
+    """A digest of the operators, their connections and the shapes of the weights, which retraining keeps."""
+    digest = hashlib.sha256()
+    for node in walk(model.graph):
+        reads = [dims(value) if is_constant(value) else value.name for value in operands(node)]
+        digest.update(repr((node.op_type, reads, list(map(name_of, node.outputs)))).encode())
+    return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The part of a report that decides the result."""
+
+    path: Path
+    decisions: dict[str, Decision]
+    left_out: dict[str, str]
+    options: dict[str, Any]
+    """The defaults of its replay."""
+    fingerprint: str
+    nodes: int
+    """Of its model. The first reports have no fingerprint."""
+
+    @classmethod
+    def named_in(cls, keywords: Mapping[str, Any]) -> "Plan | None":
+        if (given := parse_options({"plan": keywords.get("plan")}).plan) is None:
+            return None
+        plan = cls._read(path := Path(given))
+        if foreign := plan.options.keys() & _NOT_PLANNED:
+            raise InputError(f"{path}: a plan cannot set {', '.join(sorted(foreign))}")
+        sized = plan.options.get("shape") or any(keywords.get(name) is not None for name in _SIZING)
+        if plan.options.get("fix_shape") and not sized:
+            raise InputError(
+                f"{path}: this plan fixes the input sizes, so give its --shape or --samples again"
+            )
+        return plan
+
+    @classmethod
+    def _read(cls, path: Path) -> "Plan":
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{path}: this plan was written by a newer fuser")
+            return cls(
+                path,
+                {key: Decision(**decision) for key, decision in stored["decisions"].items()},
+                {name: str(reason) for name, reason in stored["left_out"].items()},
+                {name: each for name, each in stored["options"].items() if name != "threads"},
+                stored.get("fingerprint", ""),
+                stored["before"]["nodes"],
+            )
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(f"{path}: not a JSON report of fuser ({error})") from error
+
+    def fitted_to(self, model: ir.Model, options: Mapping[str, Any]) -> "Plan":
+        """The plan without what it decided under other `options`. Refuses another model's plan."""
+        if self.fingerprint not in ("", fingerprint(model)) or self.nodes != sum(
+            1 for _ in walk(model.graph)
+        ):
+            raise InputError(f"{self.path}: this plan was made for another model")
+        given = json.loads(to_json(options))
+        # A metric that is a function is recorded in neither.
+        if all(given.get(name) == each for name, each in self.options.items()):
+            return self
+        choices = {key: each for key, each in self.decisions.items() if each.default is not None}
+        is_renamed = given.get("passes") != self.options.get("passes")
+        return replace(self, decisions=choices, left_out={} if is_renamed else self.left_out)

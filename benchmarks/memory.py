@@ -1,17 +1,18 @@
 """python -m benchmarks.memory: fuser's peak memory on a model whose external weights all get rewritten."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+import psutil
 from onnx import TensorProto, helper, numpy_helper
 
 from models.feeds import save_feeds
@@ -68,14 +69,17 @@ def write_model(folder: Path, weight_bytes: int, width: int) -> Path:
 
 
 def measure(source: Path, destination: Path, flags: Sequence[str | Path]) -> Usage:
-    """The resident set counts pages of mapped files too."""
+    """The resident sets of fuser and its worker together, which count pages of mapped files too."""
     command = [sys.executable, "-m", "fuser", "optimize", source, destination, *flags]
-    start = time.perf_counter()
-    with subprocess.Popen([*command, "--samples", source.with_name("samples")], stdout=sys.stderr) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
-    return Usage(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), time.perf_counter() - start)
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen([*command, "--samples", source.with_name("samples")], stdout=sys.stderr) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Usage(peak, time.perf_counter() - start)
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ from fuser import (
     sole_user,
 )
 
-from .numerics import require_digits
+from .numerics import CANCELS_DIGITS, keeps_digits, require_digits
 
 EXACT_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 """Rounding changed weights to a half type would cost more than an exact pass may."""
@@ -205,6 +205,10 @@ class Layer:
         weights = self.weights
         if (scale != 1).any():
             weights = weights * scale.reshape(-1, *[1] * (weights.ndim - 1))
+            if not keeps_digits(
+                self.offsets * scale
+            ):  # whole weights give exact sums, and scaled ones do not
+                require((self.weights != np.rint(self.weights)).any(), CANCELS_DIGITS)
         require(np.isfinite(self.offsets).all() or scale.all(), "its bias is infinite")
         return replace(self, weights=weights, bias=self.offsets * scale + shift)
 

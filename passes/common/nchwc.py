@@ -1,11 +1,12 @@
 """What onnxruntime's CPU provider keeps in its channel-blocked layout (NCHWc).
 
-These are guesses that steer rewrites. A wrong one costs time, never correctness.
+But for `has_pixels`, these are guesses that steer rewrites. A wrong one costs time, never correctness.
 """
 
 from collections.abc import Callable, Iterable
 
-from fuser import DataType, Node, Value, is_constant, is_op, operands, rank, size_of
+from fuser import DataType, Node, Value, at_least, dims, is_constant, is_op, operands, rank, size_of
+from fuser.graph.queries import users
 
 from .elementwise import BINARY, UNARY
 
@@ -32,6 +33,24 @@ def whole_blocks(channels: int, block: int) -> int:
 def channels_of(value: Value) -> int | None:
     """The number of channels of a tensor that could be blocked."""
     return size_of(value, 1) if rank(value) == 4 and value.dtype == DataType.FLOAT else None
+
+
+def has_pixels(value: Value, depth: int = _FARTHEST) -> bool:
+    """Whether the image is never empty where the model runs. A Conv refuses an empty one."""
+    node, sizes = value.producer(), (dims(value) or ())[2:]
+    if all(at_least(size, 1) for size in sizes) or is_op(node, "Conv", "ConvTranspose"):
+        return bool(sizes)
+    if any(is_op(user, "Conv") and user.graph is value.graph for user in users(value)):
+        return True
+    if node is None or not depth or not is_op(node, *_PASSES_THROUGH):
+        return False
+    inputs = operands(node)[: 1 if is_op(node, *UNARY, *POOLS, "Resize", "Upsample") else None]
+    alike = [each for each in inputs if (dims(each) or ())[2:] == sizes]
+    return (
+        any(has_pixels(each, depth - 1) for each in alike[:1])
+        if alike
+        else all(is_constant(each) or has_pixels(each, depth - 1) for each in inputs)
+    )
 
 
 def follows_conv(value: Value) -> bool:

@@ -4,6 +4,8 @@ import numpy as np
 
 from fuser import LINEAR, Array, Value, constant, is_op, operands, require
 
+CANCELS_DIGITS = "a large offset would cancel digits"
+
 _LARGEST_OFFSET = 64.0
 """Activations are of the order of 1, so a term this large costs them 6 of their 24 bits."""
 _BOUNDED = ("Sigmoid", "Tanh", "HardSigmoid", "Erf", "Sin", "Cos", "Softmax")
@@ -45,7 +47,7 @@ def keeps_digits(*terms: Array | float) -> bool:
 
 
 def require_digits(*terms: Array | float) -> None:
-    require(keeps_digits(*terms), "a large offset would cancel digits")
+    require(keeps_digits(*terms), CANCELS_DIGITS)
 
 
 def is_finite(start: Value) -> bool:

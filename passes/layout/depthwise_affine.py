@@ -4,7 +4,7 @@ from fuser import Op, Patch, Value, dims, require, rule, rule_pass, sole_user
 
 from ..common.affine import OP_TYPES, Affine
 from ..common.layers import Layer
-from ..common.nchwc import channels_of, feeds_conv, follows_conv
+from ..common.nchwc import channels_of, feeds_conv, follows_conv, has_pixels
 
 
 @rule(Op(OP_TYPES))
@@ -16,7 +16,7 @@ def affine_as_depthwise(patch: Patch) -> Value:
     require(dims(affine.x) == dims(result) and channels % 4 == 0 and channels >= 8)
     scale, shift = affine.per_channel(-3, channels, 4)
     before, after = follows_conv(affine.x), feeds_conv(result)
-    require(before or after)
+    require((before or after) and (has_pixels(result) or has_pixels(affine.x)))
     patch.take(*affine.nodes)
     if not (before and after):
         patch.choose()

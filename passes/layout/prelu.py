@@ -8,7 +8,7 @@ from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, ru
 
 from ..common.elementwise import aligned
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS, channels_of, follows_conv, whole_blocks
+from ..common.nchwc import BLOCKS, channels_of, follows_conv, has_pixels, whole_blocks
 from ..common.numerics import is_finite, require_digits
 
 
@@ -48,7 +48,7 @@ def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Val
 def prelu_as_depthwise(patch: Patch, x: Value, slope: Array) -> Value:
     """prelu(x) = a * x + (1 - a) * relu(x), and a scale that is not negative can go inside the Relu"""
     slopes = _slopes(x, slope)
-    require(follows_conv(x))
+    require(follows_conv(x) and has_pixels(x))
     patch.choose()
     if (slopes <= 1).all():
         bend = patch.op("Relu", Layer.depthwise(x, 1 - slopes).build(patch))

@@ -6,15 +6,17 @@ from fuser import Op, Patch, Value, producer, require, rule, rule_pass, sole_use
 
 from ..common.activations import Activation
 from ..common.layers import Layer
-from ..common.nchwc import channels_of, feeds_conv, follows_conv
+from ..common.nchwc import channels_of, feeds_conv, follows_conv, has_pixels
 
 
 @rule(Op("Clip|LeakyRelu", "x"))
 def activation_behind_conv(patch: Patch, x: Value) -> Value:
     channels = require(channels_of(x))
     require(channels % 4 == 0 and not (producer(x, "Conv") and sole_user(x)))
+    require(not producer(x, "Resize", "Upsample"))  # before-upsampling would move the Conv away again
     activation = require(Activation.around(patch.root))
     require(activation.nodes == (patch.root,) and follows_conv(x) and feeds_conv(activation.output))
+    require(has_pixels(x) or has_pixels(activation.output))
     patch.choose()
     return activation.build(patch, Layer.depthwise(x, np.ones(channels)).build(patch))
 

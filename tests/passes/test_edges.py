@@ -249,3 +249,33 @@ def test_nested_functions_are_inlined_with_their_attributes():
     result = rewritten(model, "inline-functions")
     assert [node.attribute[0].f for node in result.graph.node] == pytest.approx([0.3, 0.5])
     assert not result.functions
+
+
+def test_arithmetic_on_an_image_that_may_be_empty_becomes_no_conv():
+    model = parse(
+        """(float[N, 16, H, W] x) => (float[N, 16, H, W] y) { m = ReduceMax<axes=[2, 3]>(x)  t = Tanh(m)
+        c = Conv(t, w)  g = Mul(c, x)  y = Mul(g, k) }""",
+        w=normal(16, 16, 1, 1),
+        k=normal(16, 1, 1),
+    )
+    assert_right(model, {"x": normal(1, 16, 4, 0)})
+
+
+def test_a_scale_does_not_join_an_exact_subtraction():
+    model = parse(
+        """(float[N, 16, 4, 4] x) => (float[N, 16, 4, 4] y) { c = Conv<group=16>(x, ones, far)
+        y = Div(c, k) }""",
+        ones=np.ones((16, 1, 1, 1), np.float32),
+        far=np.full(16, -9000.1, np.float32),
+        k=0.3,
+    )
+    assert_right(model, {"x": 9000 + normal(1, 16, 4, 4)})
+
+
+def test_a_backward_slice_to_the_largest_integer_stays_hidden_from_inference():
+    model = parse(
+        """(float[N, 4] x) => (float[N, 4] y) { s = Shape<start=1>(x)  e = Max(s, last)
+        r = Slice(x, back, e, one, back)  y = Add(r, x) }""",
+        **{"last": [2**63 - 1], "back": [-1], "one": [1]},
+    )
+    assert_right(model, {"x": normal(2, 4)})

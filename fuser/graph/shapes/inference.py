@@ -9,7 +9,7 @@ from onnx_ir import Node, Value
 from fuser.errors import Refusal, require
 from fuser.graph.operators import MICROSOFT, find_schema
 from fuser.graph.queries import Dim, dims, is_constant, name_of, operands, subgraphs
-from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS
+from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS, is_disputed_slice
 from fuser.graph.shapes.standard import Inferred, PartialDims, infer_outputs
 from fuser.graph.shapes.values import infer_contents, knowledge
 
@@ -133,7 +133,7 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int], misfits: list[Node]) -
         # What a rule declared of an operator without a schema cannot be inferred again.
         for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
             value.meta["dims"] = value.meta["contents"] = None
-        if not infer_node(node):
+        if not infer_node(node) or is_disputed_slice(node):
             misfits.append(node)
 
 

@@ -172,6 +172,15 @@ def _slice(node: Node) -> PartialDims:
     return tuple(sizes)
 
 
+def is_disputed_slice(node: Node) -> bool:
+    """Whether it runs backwards to the largest integer: nothing to ONNX, and all to onnxruntime's kernel."""
+    if node.op_type != "Slice" or len(node.inputs) < 5:
+        return False
+    ends, steps = (np.ravel(contents(node.inputs[index])) for index in (2, 4))  # type: ignore[arg-type]
+    pairs = zip(ends, steps, strict=False)
+    return any(end in (TO_THE_END, 2**63 - 1) and isinstance(step, int) and step < 0 for end, step in pairs)
+
+
 def _sliced(size: Dim, start: Any, end: Any, step: Any) -> Dim:
     forwards = isinstance(step, int) and step > 0
     if isinstance(size, int) and all(isinstance(n, int) for n in (start, end, step)):

@@ -2,8 +2,22 @@
 
 from collections.abc import Callable, Iterable
 
-from fuser import LINEAR, DataType, Model, Node, Value, argument, is_constant, is_op, operands, producer, walk
+from fuser import (
+    LINEAR,
+    DataType,
+    Model,
+    Node,
+    Value,
+    argument,
+    constant,
+    is_constant,
+    is_op,
+    operands,
+    producer,
+    walk,
+)
 
+from ...common.numerics import CANCELS_DIGITS, keeps_digits
 from .islands import reached, sources
 from .signatures import FLOAT
 
@@ -50,6 +64,10 @@ def sensitive_nodes(
                 wide |= {value: source for value in node.outputs if value.type == FLOAT}
         if _is_square(node):
             reasons[node] = "it is a square"
+        elif is_op(node, "Add", "Sub") and not keeps_digits(
+            *(a for a in map(constant, node.inputs) if a is not None)
+        ):
+            reasons.setdefault(node, CANCELS_DIGITS)
         elif node.op_type in _BLOCKED and not node.domain:
             reasons[node] = _BLOCKED[node.op_type]
         elif is_op(node, *LINEAR) and any(producer(value, "DequantizeLinear") for value in operands(node)):

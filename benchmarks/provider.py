@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import fuser
+from fuser import files
 from fuser.runtime import Runtime
 from fuser.targets import TARGETS
 from models.zoo import ZOO
@@ -25,7 +26,7 @@ def measure(name: str, precision: str, runtime: Runtime, threads: int) -> dict[s
     result = fuser.optimize(
         model.path(), samples=samples, target=target, precision=precision, threads=threads
     )
-    session = runtime.load(result.model)
+    session = runtime.load(files.load(result.model), timed=True)
     original = load_onnxruntime(model.path(), threads)
     agreement = model.agreement(list(map(original, feeds)), [[*session.run(fed).values()] for fed in feeds])
     rounds = time_rounds(
@@ -44,8 +45,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     runtime = Runtime.for_target(TARGETS[arguments.target], arguments.threads)
-    if runtime.stand_in:
-        sys.exit(f"Nothing to time. {runtime.stand_in}")
+    if runtime.substitution:
+        sys.exit(f"Nothing to time. {runtime.substitution}")
     rows = [
         measure(name, precision, runtime, arguments.threads)
         for name in arguments.models

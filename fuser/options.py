@@ -42,6 +42,7 @@ class Options:
     verify: bool = True
     strict: bool = False
     threads: int | None = None
+    trace: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
@@ -60,12 +61,12 @@ class Options:
 
     def recorded(self) -> dict[str, Any]:
         """The settings that shape the result, for the report. A plan is replayed with them."""
-        unrecorded = ("samples", "tune", "plan", "verify", "strict")
+        unrecorded = ("samples", "tune", "plan", "verify", "strict", "trace")
         settings = vars(self).items()
         return {name: each for name, each in settings if name not in unrecorded and not callable(each)}
 
 
-_LISTS = ("skip", "block_ops", "block_nodes", "allow_ops")
+_LISTS = ("skip", "trace", "block_ops", "block_nodes", "allow_ops")
 _KINDS: dict[str, tuple[Any, str]] = {
     "target": (str, "a name"),
     "precision": (str, "a name"),

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from fuser.accuracy.budget import precisions_of
 from fuser.analysis.detours import detours
 from fuser.graph.operators import LINEAR
-from fuser.graph.queries import operands, walk
+from fuser.graph.queries import count_denormals, operands, walk
 from fuser.runtime.profiling import NodeTime, Trace
 from fuser.runtime.session import CPU
 from fuser.text import counted
@@ -92,14 +91,7 @@ def fallbacks(nodes: Sequence[NodeTime], provider: str) -> Iterator[Cause]:
 
 def _denormals(value: ir.Value) -> int:
     tensor = ir.convenience.get_const_tensor(value)
-    if tensor is None or tensor.dtype != ir.DataType.FLOAT:
-        return 0
-    counted_in, count = value.meta.get("denormals", (None, 0))  # asked again after every pass
-    if counted_in is not tensor:
-        sizes = np.abs(tensor.numpy())
-        count = np.count_nonzero((sizes > 0) & (sizes < np.finfo(np.float32).tiny))
-        value.meta["denormals"] = tensor, count
-    return int(count)
+    return count_denormals(tensor) if tensor is not None and tensor.dtype == ir.DataType.FLOAT else 0
 
 
 def _names(nodes: Sequence[NodeTime]) -> list[str]:

@@ -67,6 +67,7 @@ def optimize(
     strict: option.Strict = False,
     threads: option.Threads = None,
     report: option.Report = None,
+    trace: option.Trace = None,
 ) -> None:
     """Write a faster model with the same answers."""
     from fuser.api import PassManager

@@ -63,6 +63,7 @@ Strict = Annotated[
     _flag("--strict", "Exit with 1 and write nothing if the result is not verified or a pass was wrong."),
 ]
 Threads = Annotated[int | None, Option(metavar="N", help="Threads for timing. Default: onnxruntime's own.")]
+Trace = Annotated[list[str] | None, Option(metavar="PASS", help="Print each attempt of this pass's rules.")]
 Report = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Write a .json or .html report. May be repeated.")
 ]

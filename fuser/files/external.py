@@ -13,6 +13,9 @@ import onnx_ir as ir
 from fuser.errors import InputError
 from fuser.files import weights
 from fuser.files.formats import LFS_ADVICE, LFS_POINTER
+from fuser.graph.meta import Key
+
+WEIGHTS_FILES = Key["WeightsFiles"]("weights_files")
 
 _SMALLEST_MAPPED_FILE = 2**20  # a mapping holds a file descriptor, and some models have a file per tensor
 _SMALLEST_MAPPED_TENSOR = 2**13
@@ -28,8 +31,7 @@ class WeightsFiles:
 
     @staticmethod
     def of(model: ir.Model) -> "WeightsFiles":
-        found: WeightsFiles = model.meta.get("weights_files") or WeightsFiles([])
-        return found
+        return WEIGHTS_FILES.get(model) or WeightsFiles([])
 
     @property
     def inputs(self) -> list[tuple[str, Path]]:

@@ -11,12 +11,13 @@ from google.protobuf.message import DecodeError
 
 from fuser import limits
 from fuser.errors import InputError
-from fuser.files.external import WeightsFiles
+from fuser.files.external import WEIGHTS_FILES, WeightsFiles
 from fuser.files.formats import other_format
 from fuser.files.opaque import Training
 from fuser.files.reader import Reader
 from fuser.files.save import PROTO_FOLDERS
 from fuser.files.validity import check_model
+from fuser.graph.meta import DECLARED_SHAPES
 from fuser.graph.names import Names, clone
 from fuser.graph.queries import name_of, overridable_inputs, rank, walk
 from fuser.graph.seeding import remember_seeds
@@ -57,7 +58,7 @@ def has_weights_as_inputs(model: ir.Model) -> bool:
 
 def as_stored(model: ir.Model) -> ir.Model:
     """A loaded model with the shapes that its file declares for inner tensors, which onnxruntime trusts."""
-    if not (declared := model.meta.get("declared")):
+    if not (declared := DECLARED_SHAPES.get(model)):
         return model
     stored = clone(model)
     for value in (value for node in walk(stored.graph) for value in node.outputs):
@@ -108,13 +109,13 @@ def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
         raise InputError("it has no graph with outputs")
     files = WeightsFiles(folders)
     model = Reader(files).model(proto)
-    model.meta["weights_files"] = files
+    WEIGHTS_FILES.set(model, files)
     check_model(model)
     if model.ir_version < 4:  # these had to list their weights as inputs
         freeze_weights(model)
         model.ir_version = 4
     Names.of(model)
-    model.meta["declared"] = _take_declared_shapes(model)
+    DECLARED_SHAPES.set(model, _take_declared_shapes(model))
     infer_model(model)
     remember_seeds(model)
     return model

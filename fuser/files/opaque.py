@@ -8,14 +8,17 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
+from fuser.graph.meta import Key
 from fuser.graph.queries import defined_values, name_of
 
 M = TypeVar("M", bound=Message)
 
+_TRAINING = Key["Training"]("training")
+
 VERBATIM = "fuser.verbatim/"
 """Prefixes the domain of a node whose sparse or map attributes are kept as protos."""
 SPARSE = "fuser.sparse"
-"""The domain of a node that stands for a sparse initializer, and the key of its proto in the value's `meta`.
+"""The domain of a node that stands for a sparse initializer.
 
 As a constant, it would be folded into a dense one.
 """
@@ -66,11 +69,10 @@ class Training:
 
     @classmethod
     def of(cls, model: ir.Model) -> "Training":
-        found: Training = model.meta.get("training", cls())
-        return found
+        return _TRAINING.get(model) or cls()
 
     def attach(self, model: ir.Model) -> None:
-        model.meta["training"] = self
+        _TRAINING.set(model, self)
         names = {name for step in self.steps for node in parts(step, onnx.NodeProto) for name in node.input}
         for step in self.steps:
             names |= {binding.key for binding in (*step.update_binding, *step.initialization_binding)}

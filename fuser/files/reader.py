@@ -20,7 +20,7 @@ from fuser.files import weights
 from fuser.files.external import WeightsFiles
 from fuser.files.opaque import SPARSE, VERBATIM, M, MapType, Training, detached, has_map, parts
 from fuser.files.validity import check_size, significant_outputs
-from fuser.graph.editing import QUANTIZATION
+from fuser.graph.meta import QUANTIZATION, SPARSE_PROTO
 
 Scope = ChainMap[str, Value]
 
@@ -78,11 +78,11 @@ class Reader:
                 value = _define(scope, sparse.values.name)
                 value.type = ir.TensorType(_data_type(sparse.values))
                 nodes.append(Node(SPARSE, "SparseInitializer", [], outputs=[value], name=""))
-            value.meta[SPARSE] = self._verbatim(sparse)
+            SPARSE_PROTO.set(value, self._verbatim(sparse))
         nodes += self._nodes(proto.node, scope, proto.value_info)
         for note in proto.quantization_annotation:
             if note.tensor_name in own:
-                own[note.tensor_name].meta[QUANTIZATION] = _metadata(note.quant_parameter_tensor_names)
+                QUANTIZATION.set(own[note.tensor_name], _metadata(note.quant_parameter_tensor_names))
         fed = set(inputs)  # an input that is also an output keeps its own declaration
         outputs = [_result(scope, info.name) for info in proto.output]
         for value, info in zip(outputs, proto.output, strict=True):

@@ -44,7 +44,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
         outline = Outline(model)
         if outline.size > limits.ONE_FILE_BYTES:
             _save_weights(outline, proto_weights_folder() / "model", transaction)
-        for proto, tensor in outline.holes:
+        for proto, tensor in outline.deferred:
             proto.raw_data = tensor.tobytes()
     return outline.proto
 
@@ -89,7 +89,7 @@ def _save_weights(outline: Outline, model_path: Path, transaction: Transaction) 
 def _write_weights(outline: Outline, *sinks: Callable[[bytes | memoryview], object]) -> list[int]:
     """Each tensor starts on a page, so that runtimes can map it."""
     offsets, end = [], 0
-    for _, tensor in outline.holes:
+    for _, tensor in outline.deferred:
         gap, data = -end % ALIGNMENT, bytes_of(tensor)
         for sink in sinks:
             sink(bytes(gap))
@@ -100,8 +100,8 @@ def _write_weights(outline: Outline, *sinks: Callable[[bytes | memoryview], obje
 
 
 def _refer(outline: Outline, offsets: Sequence[int], location: str) -> None:
-    for (proto, tensor), offset in zip(outline.holes, offsets, strict=True):
+    for (proto, tensor), offset in zip(outline.deferred, offsets, strict=True):
         proto.data_location = onnx.TensorProto.EXTERNAL
         for key, content in (("location", location), ("offset", offset), ("length", tensor.nbytes)):
             proto.external_data.add(key=key, value=str(content))
-    outline.holes.clear()
+    outline.deferred.clear()

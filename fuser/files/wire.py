@@ -13,11 +13,11 @@ _LENGTH_DELIMITED = 2
 
 
 def pieces(outline: Outline) -> list[Piece]:
-    """What `SerializeToString` would give with the holes filled. This uses the outline up."""
+    """What `SerializeToString` would give with the deferred tensors filled in. This uses the outline up."""
     graph = outline.proto.graph
     initializers = {id(proto): proto for proto in graph.initializer}
-    streamed = {id(proto): tensor for proto, tensor in outline.holes if id(proto) in initializers}
-    for proto, tensor in outline.holes:
+    streamed = {id(proto): tensor for proto, tensor in outline.deferred if id(proto) in initializers}
+    for proto, tensor in outline.deferred:
         if id(proto) not in streamed:
             proto.raw_data = tensor.tobytes()
     tensors = [

@@ -9,22 +9,22 @@ from onnx_ir import Node, Value, serde
 
 from fuser.files.opaque import SPARSE, VERBATIM, MapType, Training
 from fuser.files.validity import significant_outputs
-from fuser.graph.editing import QUANTIZATION
+from fuser.graph.meta import QUANTIZATION, SPARSE_PROTO
 from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import defined_values, name_of
 
 _LARGE = 2**13  # bytes; shape inference cannot read settings, such as axes, from a weights file
-Hole = tuple[onnx.TensorProto, ir.TensorProtocol]
+Deferred = tuple[onnx.TensorProto, ir.TensorProtocol]
 
 
 class Outline:
-    """A model's proto in which large tensors are `holes`: they have everything but their data.
+    """A model's proto in which large tensors are `deferred`: they have everything but their data.
 
     `as_seen_by_passes` keeps the inputs and outputs that stand for training steps, instead of those steps.
     """
 
     def __init__(self, model: ir.Model, as_seen_by_passes: bool = False) -> None:
-        self.holes: list[Hole] = []
+        self.deferred: list[Deferred] = []
         self.proto = proto = onnx.ModelProto(ir_version=model.ir_version)
         for field in ("producer_name", "producer_version", "domain", "model_version"):
             if content := getattr(model, field):
@@ -43,8 +43,8 @@ class Outline:
 
     @property
     def size(self) -> int:
-        """The bytes of the whole model, but for a few that frame each hole."""
-        return self.proto.ByteSize() + sum(tensor.nbytes for _, tensor in self.holes)
+        """The bytes of the whole model, but for a few that frame each deferred tensor."""
+        return self.proto.ByteSize() + sum(tensor.nbytes for _, tensor in self.deferred)
 
     def _graph(self, proto: onnx.GraphProto, graph: ir.Graph) -> None:
         proto.name = graph.name or "graph"
@@ -61,12 +61,12 @@ class Outline:
                 self._node(proto.node.add(), node)
         _make_names_unique(proto.node)
         for value in defined_values(graph):
-            if SPARSE in value.meta and value.const_value is None:
-                proto.sparse_initializer.append(value.meta[SPARSE])
+            if (sparse := SPARSE_PROTO.get(value)) and value.const_value is None:
+                proto.sparse_initializer.append(sparse)
                 proto.sparse_initializer[-1].values.name = name_of(value)
-            if QUANTIZATION in value.meta:
+            if annotation := QUANTIZATION.get(value):
                 note = proto.quantization_annotation.add(tensor_name=name_of(value))
-                _fill(note.quant_parameter_tensor_names, value.meta[QUANTIZATION])
+                _fill(note.quant_parameter_tensor_names, annotation)
             if _needs_info(value) and not value.is_graph_input() and not value.is_graph_output():
                 _declare(proto.value_info.add(), value)
 
@@ -131,7 +131,7 @@ class Outline:
         elif tensor.nbytes < _LARGE:
             proto.raw_data = tensor.tobytes()
         else:
-            self.holes.append((proto, tensor))
+            self.deferred.append((proto, tensor))
 
 
 def _needs_info(value: Value) -> bool:

@@ -6,13 +6,10 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from fuser.graph.meta import INPUT_DIMS, QUANTIZATION
 from fuser.graph.names import Names
 from fuser.graph.queries import dims, is_constant, is_used, name_of, operands, subgraphs, walk
 from fuser.graph.shapes import infer_model, infer_node
-from fuser.graph.shapes.inference import INPUT_DIMS
-
-QUANTIZATION = "quant_parameter_tensor_names"
-"""The key of a value's quantization annotation in its `meta`, as onnx-ir has it."""
 
 
 class Builder:
@@ -46,8 +43,7 @@ def inherit(new: Value, old: Value) -> None:
         new.type = ir.TensorType(new.dtype, denotation=old.type.denotation)
     if new.const_value is None or old.is_graph_output():
         new.shape = old.shape
-    if QUANTIZATION in old.meta:
-        new.meta[QUANTIZATION] = old.meta[QUANTIZATION]
+    QUANTIZATION.set(new, QUANTIZATION.get(old))
 
 
 def replace(model: ir.Model, old: Value, new: Value) -> None:
@@ -95,7 +91,7 @@ def extract(model: ir.Model, nodes: Sequence[Node], largest_constant: float = fl
         opset_imports=dict(model.opset_imports),
     )
     for value, copy in sources.items():
-        copy.meta[INPUT_DIMS] = dims(value)
+        INPUT_DIMS.set(copy, dims(value))
     part = ir.Model(graph, ir_version=model.ir_version)
     infer_model(part)
     return part

@@ -4,13 +4,15 @@ from collections import Counter
 
 import onnx_ir as ir
 
+from fuser.graph.meta import DECLARED_SHAPES, Key
 from fuser.graph.queries import defined_values, graphs, name_of, walk
 
 _MARK = "__"
+_NAMES = Key["Names"]("names")
 
 
 def stem_of(name: str) -> str:
-    """What a rewrite adds is named after the output that it computes, with a mark and a number."""
+    """The name of the original's value that a name derives from: `y` for `y__3`."""
     head, _, tail = name.rpartition(_MARK)
     return head if head and tail.isdigit() else name
 
@@ -27,10 +29,9 @@ class Names:
 
     @classmethod
     def of(cls, model: ir.Model) -> "Names":
-        if "names" not in model.meta:
-            model.meta["names"] = cls()
-            model.meta["names"].register(model)
-        names: Names = model.meta["names"]
+        if (names := _NAMES.get(model)) is None:
+            _NAMES.set(model, names := cls())
+            names.register(model)
         return names
 
     def register(self, model: ir.Model) -> None:
@@ -70,8 +71,8 @@ def clone(model: ir.Model) -> ir.Model:
     """A copy to edit, which shares the weights and remembers the names."""
     copy = model.clone()
     copy.meta.update(model.meta)
-    copy.meta.pop("declared", None)  # they describe the file, not what passes make of it
-    copy.meta["names"] = Names.of(model).copy()
+    DECLARED_SHAPES.set(copy, None)  # they describe the file, not what passes make of it
+    _NAMES.set(copy, Names.of(model).copy())
     return copy
 
 

@@ -1,20 +1,15 @@
 """Questions about the working graph, which is onnx-ir's.
 
-Every rule asks them of every node, so they go straight to the dict inside `meta` and `attributes`.
+Every rule asks them of every node, so they go straight to the dicts inside onnx-ir's objects.
 """
 
 from collections.abc import Container, Iterator
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType as DataType, Model as Model, Node as Node, Value as Value
 
-Array = npt.NDArray[Any]
-Dim = int | str
-"""A size, or a symbol. Equal symbols are equal sizes on every run; different ones may be equal too."""
-Dims = tuple[Dim, ...]
+from fuser.graph.meta import DIMS, Array as Array, Dim as Dim, Dims as Dims, per_tensor
 
 _GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 _LARGEST_KEPT = 2**14  # bytes; the array of a larger tensor may pin the pages of a file
@@ -22,8 +17,7 @@ _LARGEST_KEPT = 2**14  # bytes; the array of a larger tensor may pin the pages o
 
 def dims(value: Value) -> Dims | None:
     """The inferred shape, if the rank is known. `Value.shape` is only what the file declares."""
-    found: Dims | None = value.meta.data.get("dims")
-    return found
+    return DIMS.get(value)
 
 
 def rank(value: Value) -> int | None:
@@ -57,14 +51,19 @@ def constant(value: Value | None) -> Array | None:
     """The value's numbers, read-only, if it is constant."""
     if value is None or (tensor := value.const_value) is None or value.is_graph_input():
         return None
-    array: Array
-    source, array = value.meta.data.get("array", (None, None))
-    if source is not tensor:
-        array = np.asarray(tensor.numpy()).view()
-        array.flags.writeable = False
-        if array.nbytes <= _LARGEST_KEPT:
-            value.meta["array"] = tensor, array
+    kept = _if_small(tensor)
+    return _read_only(tensor.numpy()) if kept is None else kept
+
+
+def _read_only(numbers: Array) -> Array:
+    array = np.asarray(numbers).view()
+    array.flags.writeable = False
     return array
+
+
+@per_tensor
+def _if_small(numbers: Array) -> Array | None:
+    return _read_only(numbers) if numbers.nbytes <= _LARGEST_KEPT else None
 
 
 def scalar(value: Value | None) -> float | None:
@@ -170,3 +169,12 @@ def stored_tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
         yield from (each.const_value for each in scope.initializers.values() if each.const_value is not None)
     for node in walk(graph):
         yield from (each.value for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR)
+
+
+@per_tensor
+def count_denormals(numbers: Array) -> int:
+    """The float32 numbers that are too small to be normal. They are read in blocks, to spare a copy."""
+    blocks = np.nditer(numbers, ["external_loop", "buffered", "zerosize_ok"], buffersize=2**16)
+    return sum(
+        int(((sizes < np.finfo(np.float32).tiny) & (sizes > 0)).sum()) for sizes in map(np.abs, blocks)
+    )

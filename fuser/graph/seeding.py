@@ -4,6 +4,7 @@ import zlib
 
 import onnx_ir as ir
 
+from fuser.graph.meta import SEED
 from fuser.graph.names import clone
 from fuser.graph.operators import is_random
 from fuser.graph.queries import name_of, walk
@@ -12,7 +13,7 @@ from fuser.graph.queries import name_of, walk
 def remember_seeds(model: ir.Model) -> None:
     """Give each random node the seed that it keeps when it is renamed or inlined. No file holds these."""
     for node in _random_nodes(model):
-        node.meta["seed"] = _seed(node)
+        SEED.set(node, _seed(node))
 
 
 def seeded(model: ir.Model) -> ir.Model:
@@ -36,5 +37,4 @@ def _random_nodes(model: ir.Model) -> list[ir.Node]:
 
 
 def _seed(node: ir.Node) -> int:
-    seed: int = node.meta.get("seed", zlib.crc32(name_of(node.outputs[0]).encode()) % 2**20)
-    return seed
+    return SEED.get(node) or zlib.crc32(name_of(node.outputs[0]).encode()) % 2**20

@@ -1,5 +1,6 @@
 """One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,7 @@ from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Runtime, cpu_name, runtime_version, timing
 from fuser.samples import Samples
 from fuser.targets import TARGETS
+from fuser.text import printable
 from fuser.tuning import Tuner, confirmed
 from fuser.verify.check import Verifier
 from fuser.verify.verdict import Verdict
@@ -69,7 +71,7 @@ class Job:
 
     def run(self) -> tuple[ir.Model, Report]:
         exact = [each for each in self.passes if not each.lossy]
-        build = self.build(exact, Decisions(self.plan.decisions if self.plan else None))
+        build = self.build(exact, Decisions(self.plan.decisions if self.plan else None), traced=True)
         timed = self._timed(build, tune=self.plan is None)
         while (build := self._verified(timed)) is not timed:
             timed = self._timed(build, tune=False)
@@ -92,9 +94,16 @@ class Job:
         report.notes += context.notes + self.runtime.warnings(build.model)
         return build.model, report
 
-    def build(self, passes: Sequence[Pass], decisions: Decisions, options: Options | None = None) -> Build:
+    def build(
+        self,
+        passes: Sequence[Pass],
+        decisions: Decisions,
+        options: Options | None = None,
+        traced: bool = False,
+    ) -> Build:
         """Run exact passes, by default as for fp32."""
         build = Build(clone(self.start), passes, self._context(decisions, options))
+        build.context.trace = _print_attempt if traced else None
         try:
             run_passes(build.model, passes, build.context)
         except PassFailure as failure:
@@ -205,3 +214,7 @@ class Job:
 
 def _size(model: ir.Model) -> ModelSize:
     return ModelSize(sum(1 for _ in walk(model.graph)), stored_bytes(model))
+
+
+def _print_attempt(line: str) -> None:
+    print(printable(line), file=sys.stderr)

@@ -78,8 +78,8 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         nodes = [node for node in nodes if not _only_gained_types(node)]
         loose = [_cut_loose(node, index) for index, node in enumerate(nodes)]
         results = iter(_converted(loose, current, opset))
-        for node, twin in zip(nodes, loose, strict=True):
-            _graft(node, twin, [next(results) for _ in _named_outputs(twin)], Names.of(model))
+        for node, copy in zip(nodes, loose, strict=True):
+            _graft(node, copy, [next(results) for _ in _named_outputs(copy)], Names.of(model))
         model.opset_imports[""] = opset
         check_model(model)
     except (InputError, RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
@@ -213,16 +213,16 @@ def _make_unsigned_if_moved(quantize: Node, model: ir.Model) -> None:
 
 
 def _cut_loose(node: Node, index: int) -> Node:
-    def stand_in(value: Value, name: str) -> Value:
+    def placeholder(value: Value, name: str) -> Value:
         shape = dims(value)
         sizes = None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
         return Value(name=name, type=value.type or ir.TensorType(ir.DataType.FLOAT), shape=sizes)
 
-    inputs = [value and stand_in(value, f"{index}<{slot}") for slot, value in enumerate(node.inputs)]
-    for twin, value in zip(inputs, node.inputs, strict=True):
-        if twin and value and is_constant(value) and (tensor := value.const_value) is not None:
-            twin.const_value = tensor if tensor.size <= _LARGEST_SETTING else None
-    outputs = [stand_in(v, f"{index}>{slot}" if v.name else "") for slot, v in enumerate(node.outputs)]
+    inputs = [value and placeholder(value, f"{index}<{slot}") for slot, value in enumerate(node.inputs)]
+    for copy, value in zip(inputs, node.inputs, strict=True):
+        if copy and value and is_constant(value) and (tensor := value.const_value) is not None:
+            copy.const_value = tensor if tensor.size <= _LARGEST_SETTING else None
+    outputs = [placeholder(v, f"{index}>{slot}" if v.name else "") for slot, v in enumerate(node.outputs)]
     attributes = dict(node.attributes)
     if node.op_type == "Pad" and argument(node, "mode") != "constant":
         attributes.pop("value", None)  # it means nothing here, and the converter would leave it in place
@@ -245,14 +245,14 @@ def _converted(nodes: Sequence[Node], current: int, opset: int) -> Sequence[Valu
     return from_proto(onnx.version_converter.convert_version(proto, opset)).graph.outputs
 
 
-def _graft(node: Node, twin: Node, results: Sequence[Value], names: Names) -> None:
-    """Replace `node` by what computes `results`, the converted outputs of its `twin`."""
+def _graft(node: Node, copy: Node, results: Sequence[Value], names: Names) -> None:
+    """Replace `node` by what computes `results`, the converted outputs of its `copy`."""
     sources = list(dict.fromkeys(each for result in results for each in _ancestry(result)))
-    if not sources or (len(sources) == 1 and _spelling(sources[0]) == _spelling(twin)):
+    if not sources or (len(sources) == 1 and _spelling(sources[0]) == _spelling(copy)):
         return
     graph = node.graph
     assert graph is not None
-    own = {loose.name: value for loose, value in zip(twin.inputs, node.inputs, strict=True) if loose}
+    own = {loose.name: value for loose, value in zip(copy.inputs, node.inputs, strict=True) if loose}
 
     def grafted(value: Value) -> Value | None:
         if value.name not in own:

@@ -1,12 +1,17 @@
 """Choices that passes offer, and the record of how each was decided."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
 import onnx_ir as ir
 
 from fuser.errors import InputError
+from fuser.graph.names import stem_of
+from fuser.graph.operators import attribute_key
+from fuser.graph.queries import dims, is_constant, name_of
 
 KEEP = "keep"
 """The option that every choice has: leave the graph as it is."""
@@ -26,16 +31,35 @@ class Decision:
 class Choice:
     """Exact rewrites of one place, whose worth depends on the machine."""
 
-    key: str
+    rule: str
     options: tuple[str, ...]
     default: str
     model: ir.Model
     nodes: tuple[ir.Node, ...]
-    """The root of the match, and the other nodes that would change."""
+    """The node that names the place, and the others that would change."""
+
+    @cached_property
+    def key(self) -> str:
+        """`rule@tensor`, for a tensor of the original.
+
+        The number in a new tensor's name depends on earlier choices. So its key has the original tensor that
+        it helps to compute, and a digest of its node.
+        """
+        node = self.nodes[0]
+        if (stem := stem_of(name := name_of(node.outputs[0]))) == name:
+            return f"{self.rule}@{name}"
+        weights = [dims(value) for value in node.inputs if value is not None and is_constant(value)]
+        digest = zlib.crc32(repr((node.op_type, attribute_key(node), weights)).encode())
+        return f"{self.rule}@{stem}#{digest:08x}"
+
+    @property
+    def first_format_key(self) -> str:
+        """The key in a report of format 1."""
+        return f"{self.rule}@{name_of(self.nodes[0].outputs[0])}"
 
 
 def rule_of(key: str) -> str:
-    """A choice's key is the rule's name, "@", and the name of the value that it rewrites."""
+    """The rule that a choice's key names."""
     return key.partition("@")[0]
 
 
@@ -54,7 +78,9 @@ class Decisions:
         self.made: dict[str, Decision] = {}
 
     def decide(self, choice: Choice) -> str:
-        made = self.made.get(choice.key) or self._plan.get(choice.key)
+        made = (
+            self.made.get(choice.key) or self._plan.get(choice.key) or self._plan.get(choice.first_format_key)
+        )
         if made is None or made.chosen not in choice.options:
             made = self._judge(choice) if self._judge else Decision(choice.default, choice.default)
         self.made[choice.key] = made

@@ -43,25 +43,26 @@ def check(patch: Patch, replacements: Replacements) -> None:
             pairs = zip(before, after, strict=False)
             clash = any(a != b and isinstance(a, int) and isinstance(b, int) for a, b in pairs)
             require(len(before) == len(after) and not clash, "the shape would change")
-    require_exclusive(patch.taken, [*patch.nodes, *(old.producer() for old in replacements)])
+    require_exclusive(patch.taken, [old.producer() for old in replacements])
 
 
-class Aftermath(NamedTuple):
+class CommitResult(NamedTuple):
     touched: list[Node]
     """The nodes at which rules may now match."""
     shapes_changed: bool
     """Whether inferring the whole model afresh may show more sizes to be equal."""
 
 
-def commit(patch: Patch, replacements: Replacements) -> Aftermath:
+def commit(patch: Patch, replacements: Replacements) -> CommitResult:
     """Apply a checked patch."""
     renamed = any(dims(old) != dims(new) for old, new in replacements.items())
     graph = patch.root.graph
     assert graph is not None
     made = {*patch.constants, *(value for node in patch.nodes for value in node.outputs)}
     plan = {old: _output_for(old, new, made, patch) for old, new in replacements.items()}
-    graph.insert_before(patch.root, patch.nodes)
     users = [user for old in plan for user in old.consumers()]
+    patch.connect()
+    graph.insert_before(patch.root, patch.nodes)
     for old, (new, inherits) in plan.items():
         if inherits:
             _inherit(old, new)
@@ -76,7 +77,7 @@ def commit(patch: Patch, replacements: Replacements) -> Aftermath:
     feeders = remove_unused([*(old.producer() for old in plan), *patch.nodes])
     learnt = propagate(user for user in users if user.graph is not None)
     touched = dict.fromkeys(node for node in (*patch.nodes, *users, *feeders) if node.graph is not None)
-    return Aftermath(list(touched), renamed or learnt)
+    return CommitResult(list(touched), renamed or learnt)
 
 
 def _output_for(old: Value, new: Value, made: set[Value], patch: Patch) -> tuple[Value, bool]:

@@ -1,13 +1,16 @@
 """All that a pass may know beyond the model."""
 
+import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from fuser.accuracy.blocklist import Blocklist
 from fuser.accuracy.budget import Budget
-from fuser.graph.queries import name_of
+from fuser.errors import Refusal
+from fuser.graph.queries import label, name_of
 from fuser.options import Options, Progress
 from fuser.rewriting.choices import Decisions
 from fuser.runtime import Runtime
@@ -43,15 +46,27 @@ class Context:
     """Sentences for the summary."""
     record: PassRecord = field(default_factory=lambda: PassRecord(""))
     """The running pass's part of the report."""
+    finished: set[object] = field(default_factory=set)
+    """The passes that get only one turn on a model, and have had it."""
+    trace: Progress | None = None
+    """Receives each attempt of a rule of a pass that `--trace` names."""
     budget: Budget = field(init=False, repr=False, compare=False)
     blocklist: Blocklist = field(init=False, repr=False, compare=False)
-    """These two exist from the first lossy pass on."""
 
     @property
     def target(self) -> Target:
         return TARGETS[self.options.target]
 
-    def refused(self, rule: str, node: ir.Node, reason: str) -> None:
-        if reason:
-            output = name_of(node.outputs[0])
-            self.record.refused[f"{rule}@{output}"] = Refused(rule, node.name or output, reason)
+    def attempted(self, rule: str, node: ir.Node, refusal: Refusal | None) -> None:
+        """Record that a rule's pattern matched, and why it then gave up."""
+        if reason := str(refusal or ""):
+            self.record.refused[f"{rule}@{name_of(node.outputs[0])}"] = Refused(rule, label(node), reason)
+        if self.trace and any(self.records.get(name) is self.record for name in self.options.trace):
+            outcome = f"refused: {reason or _failed_condition(refusal)}" if refusal else "applied"
+            self.trace(f"{rule} at {node.op_type} {label(node)}: {outcome}")
+
+
+def _failed_condition(refusal: Refusal) -> str:
+    frames = traceback.extract_tb(refusal.__traceback__)
+    frame = next(each for each in reversed(frames) if each.name != "require")
+    return f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"

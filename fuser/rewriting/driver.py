@@ -4,7 +4,6 @@ import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -14,11 +13,9 @@ from fuser.graph.queries import is_used, walk
 from fuser.graph.shapes import infer_model
 from fuser.graph.shapes.inference import hides_a_misfit
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
+from fuser.rewriting.context import Context
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
-
-if TYPE_CHECKING:
-    from fuser.rewriting.context import Context
 
 Rewrite = Callable[..., Value | Sequence[Value] | Mapping[Value, Value]]
 _REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs
@@ -56,7 +53,7 @@ class Rewriter:
             for op_type in each.pattern.op_types if each.pattern else ():
                 self._by_root[op_type].append(each)
 
-    def __call__(self, model: ir.Model, context: "Context") -> int:
+    def __call__(self, model: ir.Model, context: Context) -> int:
         nodes = list(walk(model.graph))
         limit = _REWRITES_PER_NODE * (len(nodes) + 10)
         pending = deque(node for node in nodes if self._everywhere or node.op_type in self._by_root)
@@ -71,9 +68,9 @@ class Rewriter:
                 patch.discard()
                 raise RewriteError(f"rules undo each other: {patch.rule} keeps firing")
             out_of_order |= any(old.producer() is not node for old in replacements)
-            aftermath = commit(patch, replacements)
-            pending.extendleft(reversed(aftermath.touched))
-            shapes_changed |= aftermath.shapes_changed
+            result = commit(patch, replacements)
+            pending.extendleft(reversed(result.touched))
+            shapes_changed |= result.shapes_changed
         if out_of_order:
             model.graph.sort()
         if shapes_changed:
@@ -81,7 +78,7 @@ class Rewriter:
         return count
 
     def _first_patch(
-        self, node: Node, model: ir.Model, context: "Context"
+        self, node: Node, model: ir.Model, context: Context
     ) -> tuple[Patch, Replacements] | None:
         if hides_a_misfit(model, node):
             return None
@@ -97,10 +94,11 @@ class Rewriter:
                     result = each.rewrite(patch, *map(match.argument, each.parameters))
                     replacements = _as_replacements(node, result)
                     check(patch, replacements)
+                    context.attempted(each.name, node, None)
                     return patch, replacements
                 except Refusal as refusal:
                     patch.discard()
-                    context.refused(each.name, node, str(refusal))
+                    context.attempted(each.name, node, refusal)
         return None
 
 

@@ -34,7 +34,7 @@ class Pass:
     precisions: Sequence[str] = PRECISIONS
     """The default pipeline has the pass for these targets and precisions."""
     late: bool = False
-    """Wait until the other exact passes have nothing left to do."""
+    """In the default pipeline, wait until the other exact passes have nothing left to do."""
     opset: Callable[[Options], int] = lambda _: 0
     """The oldest opset that the pass can work in. An older model is converted first."""
 
@@ -42,7 +42,7 @@ class Pass:
         if self.stage not in STAGES:
             raise InputError.unknown("stage", self.stage, STAGES)
         if self.stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
-            self.targets = [each for each in self.targets if each in ("onnx", "cpu")]
+            self.targets = [each for each in self.targets if TARGETS[each].channel_blocks]
             self.precisions = [each for each in self.precisions if each in ("fp32", "int8")]
 
     @property
@@ -76,7 +76,10 @@ def installed_passes() -> dict[str, Pass]:
 def select(wanted: Iterable[Pass | str] | None, options: Options) -> list[Pass]:
     """The passes to run: those named, or the default pipeline, without the skipped ones."""
     known = installed_passes()
-    default = [p for p in known.values() if options.target in p.targets and options.precision in p.precisions]
+    suited = [p for p in known.values() if options.target in p.targets and options.precision in p.precisions]
+    default = sorted(
+        suited, key=lambda each: (max(STAGES.index(each.stage), STAGES.index("layout")), each.late)
+    )
 
     def resolve(item: Pass | str) -> list[Pass]:
         if isinstance(item, Pass):
@@ -88,7 +91,7 @@ def select(wanted: Iterable[Pass | str] | None, options: Options) -> list[Pass]:
         return [known[item]]
 
     chosen = default if wanted is None else [each for item in wanted for each in resolve(item)]
-    for name in set(options.skip) - {each.name for each in chosen}:
+    for name in {*options.skip, *options.trace} - {each.name for each in chosen}:
         resolve(name)
     return [each for each in chosen if each.name not in options.skip and each.stage not in options.skip]
 
@@ -107,7 +110,7 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> Non
             continue
         joined: list[Pass] = []
         settled: set[str] = set()
-        for _, stage in groupby(sorted(members, key=lambda p: p.late), lambda p: (p.stage, p.late)):
+        for _, stage in groupby(members, lambda p: (p.stage, p.late)):
             joined += stage
             _run_to_fixed_point(model, joined, settled, context)
     contain_shared_names(model)

@@ -1,22 +1,24 @@
 """A rewrite under construction. Nothing in it touches the graph until the driver commits it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.errors import Refusal, require
+from fuser.errors import Refusal, RunError, require
+from fuser.graph.editing import extract
 from fuser.graph.names import Names
 from fuser.graph.operators import find_schema, signature
-from fuser.graph.queries import Array, dims, name_of
+from fuser.graph.queries import Array, constant, name_of, operands
 from fuser.graph.shapes import infer_node, set_dims
 from fuser.rewriting.choices import KEEP, Choice
+from fuser.rewriting.context import Context
 from fuser.rewriting.pattern import Match
-
-if TYPE_CHECKING:
-    from fuser.rewriting.context import Context
+from fuser.runtime import Runtime
+from fuser.runtime.machine import installed_runtime_has
+from fuser.targets import Target
 
 Operand = Value | Array | float | Sequence[float] | None
 """An input of a new node. Python ints become int64, and floats take the type of the node's first value."""
@@ -27,7 +29,7 @@ class Patch:
 
     require = staticmethod(require)
 
-    def __init__(self, model: ir.Model, context: "Context", match: Match, rule: str) -> None:
+    def __init__(self, model: ir.Model, context: Context, match: Match, rule: str) -> None:
         self.model, self.context, self.rule = model, context, rule
         self.root = match.root
         self.taken: list[Node] = list(match.inner)
@@ -38,6 +40,10 @@ class Patch:
     @property
     def opset(self) -> int:
         return self.model.opset_imports.get("", 0)
+
+    @property
+    def target(self) -> Target:
+        return self.context.target
 
     def take(self, *nodes: Node) -> None:
         """Count nodes that the rule found by itself as inner nodes of the match."""
@@ -51,16 +57,15 @@ class Patch:
         The choice is named after the root, or after the node `at` if several could be the root.
         """
         options = options or ("apply",)
-        key = f"{self.rule}@{name_of((at or self.root).outputs[0])}"
         nodes = tuple(dict.fromkeys((at or self.root, self.root, *self.taken)))
-        choice = Choice(key, (KEEP, *options), default or options[0], self.model, nodes)
+        choice = Choice(self.rule, (KEEP, *options), default or options[0], self.model, nodes)
         chosen = self.context.decisions.decide(choice)
         require(chosen != KEEP)
         return chosen
 
     def supports(self, op_type: str, dtype: ir.DataType | None, domain: str = "") -> bool:
         """Whether the model's opset has the operator and the target can run it on this type."""
-        exists = bool(domain) or find_schema(op_type, self.opset) is not None
+        exists = installed_runtime_has(op_type) if domain else find_schema(op_type, self.opset) is not None
         return exists and self.context.target.supports(op_type, dtype, self.opset, domain)
 
     def constant(self, numbers: Any, dtype: ir.DataType | None = None) -> Value:
@@ -87,7 +92,10 @@ class Patch:
     ) -> Sequence[Value]:
         version = self.model.opset_imports.get(domain, 1)
         dtype = next((value.dtype for value in inputs if isinstance(value, Value)), None)
-        require(self.supports(op_type, dtype, domain), f"the opset or the target has no {op_type}")
+        require(
+            self.supports(op_type, dtype, domain),
+            f"the opset or the target has no {op_type}; see --opset and --target",
+        )
         positions, defaults = signature(op_type, version, domain)
         arguments = list(inputs)
         for name in [name for name in settings if name in positions and name not in defaults]:
@@ -105,6 +113,8 @@ class Patch:
         )
         node.name = node.outputs[0].name
         self.nodes.append(node)
+        for index, value in self._graph_inputs(node):
+            value._remove_usage(node, index)  # so that the rule still sees the graph as it is
         if not infer_node(node):
             raise Refusal(f"{op_type} does not take these inputs")
         require(self.context.target.runs(node), f"the target has no {op_type} for these types")
@@ -116,18 +126,33 @@ class Patch:
         rest = node.inputs[len(inputs) :]
         return self.op(node.op_type, *inputs, *rest, domain=node.domain, **settings)
 
-    def shaped_as(self, value: Value, model: Value) -> Value:
-        """Declare that a new value has another's type and shape, for operators that ONNX cannot infer."""
-        value.type = model.type
-        set_dims(value, dims(model))
-        return value
+    def evaluate(self, node: Node) -> dict[str, Array]:
+        """The used outputs of a node with constant inputs, by name, as the CPU provider computes them."""
+        feeds = {name_of(value): constant(value) for value in operands(node)}
+        try:
+            return (
+                Runtime(threads=1)
+                .load(extract(self.model, [node], largest_constant=-1), optimized=False)
+                .run(feeds)
+            )
+        except RunError as error:
+            raise Refusal(f"onnxruntime cannot compute it: {error}") from error
+
+    def connect(self) -> None:
+        """Let the graph's values know of their new readers, as the patch is committed."""
+        for node in self.nodes:
+            for index, value in self._graph_inputs(node):
+                value._add_usage(node, index)
 
     def discard(self) -> None:
-        for node in self.nodes:
-            for index in range(len(node.inputs)):
-                node.replace_input_with(index, None)
         if self._names:
             Names.of(self.model).release(self._names)
+
+    @staticmethod
+    def _graph_inputs(node: Node) -> Iterator[tuple[int, Value]]:
+        return (
+            (i, value) for i, value in enumerate(node.inputs) if value is not None and value.graph is not None
+        )
 
     def _fresh_name(self) -> str:
         self._names.append(Names.of(self.model).fresh(name_of(self.root.outputs[0])))

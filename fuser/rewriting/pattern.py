@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from onnx_ir import Node, Value
 
+from fuser.errors import Refusal
+from fuser.graph.operators import argument
 from fuser.graph.queries import constant, is_constant, scalar
 
 COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Equal", "And", "Or"})
@@ -52,6 +54,9 @@ class Op:
     An input is another pattern, a name for any value (the same name twice is the same value), or a number
     for a constant of one element. Commutative operators match in both orders. An inner node must have no
     user outside the match, unless it is `shared`.
+
+    `outputs` names the node's outputs, of which an enclosing pattern reads number `output`. Any other keyword
+    is a setting that the node must have, as an attribute, an input or a default; a tuple lists alternatives.
     """
 
     def __init__(
@@ -61,22 +66,37 @@ class Op:
         name: str | None = None,
         shared: bool = False,
         domain: str = "",
+        outputs: Sequence[str] = (),
+        output: int = 0,
+        **settings: object,
     ) -> None:
         self.op_types = tuple(op_types.split("|"))
         self.inputs, self.name, self.shared, self.domain = inputs, name, shared, domain
+        self.outputs, self.output = outputs, output
+        self.settings = {key: each if isinstance(each, tuple) else (each,) for key, each in settings.items()}
 
     def matches(self, node: Node, match: Match) -> Sequence[Match]:
-        if node.op_type not in self.op_types or node.domain != self.domain:
+        if node.op_type not in self.op_types or node.domain != self.domain or not self._has_settings(node):
             return ()
-        if not self.inputs:
-            return match.binding(self.name, node)
-        values, commutes = node.inputs, node.op_type in COMMUTATIVE
-        if len(values) < len(self.inputs) or (commutes and len(values) != 2):
+        values, commutes = node.inputs, node.op_type in COMMUTATIVE and bool(self.inputs)
+        if (
+            len(values) < len(self.inputs)
+            or len(node.outputs) < len(self.outputs)
+            or (commutes and len(values) != 2)
+        ):
             return ()
         found = _match_all(self.inputs, values, match)
         if commutes:
             found += _match_all(self.inputs, values[::-1], match)
+        for name, value in zip(self.outputs, node.outputs, strict=False):
+            found = [named for each in found for named in each.binding(name, value)]
         return [named for each in found for named in each.binding(self.name, node)]
+
+    def _has_settings(self, node: Node) -> bool:
+        try:
+            return all(argument(node, name) in allowed for name, allowed in self.settings.items())
+        except Refusal:  # it is computed at run time
+            return False
 
 
 Pattern = Op | Const | AnyOf | str | float
@@ -102,7 +122,7 @@ def _match(pattern: Pattern, value: Value, match: Match) -> Sequence[Match]:
         return match.binding(pattern, value)
     if isinstance(pattern, Op):
         node = value.producer()
-        if node is None or value.index() != 0 or node.graph is not match.root.graph:
+        if node is None or value.index() != pattern.output or node.graph is not match.root.graph:
             return ()
         found = pattern.matches(node, match)
         return found if pattern.shared else [each._replace(inner=(*each.inner, node)) for each in found]

@@ -28,10 +28,9 @@ def surgeon_pass(
     def run(model: ir.Model, context: Context) -> int:
         from fuser.files.surgeon.adapter import edit
 
-        done = model.meta.get("surgeon_passes", ())
-        if run in done:
+        if run in context.finished:
             return 0
-        model.meta["surgeon_passes"] = (*done, run)
+        context.finished.add(run)
         return edit(model, function, chosen)
 
     return Pass(chosen, stage, description or (function.__doc__ or "").strip().partition("\n")[0], run)

@@ -26,7 +26,7 @@ def installed_runtime_has(op_type: str) -> bool:
     def release(version: str) -> list[int]:
         return list(map(int, version.split(".")[:2]))
 
-    return release(runtime_version()) >= release(FIRST_RELEASES.get(op_type, "0"))
+    return op_type not in FIRST_RELEASES or release(runtime_version()) >= release(FIRST_RELEASES[op_type])
 
 
 def installation_problem() -> str:

@@ -15,7 +15,7 @@ from fuser.graph.operators import argument
 from fuser.graph.queries import Array, constant, is_op, name_of, operand, rank, size_of
 from fuser.limits import SAMPLE_BYTES
 from fuser.samples.fitting import Shape, spelled
-from fuser.samples.sizes import Size
+from fuser.samples.sizes import AxisSizes
 
 _CARRIERS = (
     *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split"),
@@ -32,7 +32,7 @@ _LARGEST_VOLUME = 2**20
 
 @dataclass(frozen=True)
 class Noise:
-    size: Size
+    size: AxisSizes
     second: bool = False
     """Take the other way where there are two: flags are set, and masks hide something."""
     tame: bool = False

@@ -15,7 +15,7 @@ Role = Literal["batch", "height", "width", "length", "audio", "past", "total"]
 
 
 @dataclass(frozen=True)
-class Size:
+class AxisSizes:
     """One guess for every role that an axis can have."""
 
     height: int
@@ -32,23 +32,23 @@ class Size:
         return self.past + self.length
 
 
-def _all_equal(size: int) -> Size:
-    return Size(size, size, size, size, size, size)
+def _all_equal(size: int) -> AxisSizes:
+    return AxisSizes(size, size, size, size, size, size)
 
 
 FIRST = (
-    Size(224, 224, 64, 16000, 32),
-    Size(256, 256, 1, 512, 32, rank=4),
-    Size(48, 320, 64, 1024, 0, rank=3),
-    Size(32, 320, 512, 4096, 0, rank=1),
-    *(Size(side, side, side, side, 1) for side in (128, 320, 384, 512, 640, 299, 112, 96, 64, 32, 28)),
+    AxisSizes(224, 224, 64, 16000, 32),
+    AxisSizes(256, 256, 1, 512, 32, rank=4),
+    AxisSizes(48, 320, 64, 1024, 0, rank=3),
+    AxisSizes(32, 320, 512, 4096, 0, rank=1),
+    *(AxisSizes(side, side, side, side, 1) for side in (128, 320, 384, 512, 640, 299, 112, 96, 64, 32, 28)),
     *map(_all_equal, (8, 4, 3, 2, 1)),
 )
 _SECOND = (
-    Size(96, 160, 23, 8000, 5),
-    Size(128, 128, 1, 256, 5, rank=4),
-    Size(48, 168, 16, 1536, 0, rank=3),
-    Size(32, 168, 96, 2048, 0, rank=1),
+    AxisSizes(96, 160, 23, 8000, 5),
+    AxisSizes(128, 128, 1, 256, 5, rank=4),
+    AxisSizes(48, 168, 16, 1536, 0, rank=3),
+    AxisSizes(32, 168, 96, 2048, 0, rank=1),
 )
 
 _CACHE = re.compile(r"past|cache|key_values", re.IGNORECASE)
@@ -77,10 +77,10 @@ class Layout:
             if _is_deep(axes):
                 self._shrunk.update(axes)
 
-    def first_shapes(self) -> Iterator[tuple[Size, dict[str, Shape]]]:
+    def first_shapes(self) -> Iterator[tuple[AxisSizes, dict[str, Shape]]]:
         return (self._resolve(size, self._given) for size in FIRST)
 
-    def second_shapes(self, first: Mapping[str, Shape]) -> Iterator[tuple[Size, dict[str, Shape]]]:
+    def second_shapes(self, first: Mapping[str, Shape]) -> Iterator[tuple[AxisSizes, dict[str, Shape]]]:
         """Shapes that differ from `first` in all that they can, then in less and less."""
         size, _ = self._resolve(FIRST[0], first)
         batch = 3 if size.batch == 2 else 2
@@ -96,7 +96,7 @@ class Layout:
         yield self._resolve(replace(size, batch=batch), rebatched)
         yield from (self._resolve(_all_equal(each), {}) for each in (5, 2))
 
-    def _resolve(self, size: Size, given: Mapping[str, Shape]) -> tuple[Size, dict[str, Shape]]:
+    def _resolve(self, size: AxisSizes, given: Mapping[str, Shape]) -> tuple[AxisSizes, dict[str, Shape]]:
         known: dict[Dim, int] = {}
         for name, shape in given.items():
             known |= zip(self._axes.get(name) or (), shape, strict=False)

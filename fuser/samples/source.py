@@ -25,7 +25,7 @@ from fuser.runtime import Feeds, Runtime
 from fuser.samples import stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
-from fuser.samples.sizes import Layout, Size
+from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
     flipped_flags,
     louder,
@@ -35,7 +35,7 @@ from fuser.samples.variations import (
     with_compared_numbers,
 )
 
-Guess = tuple[Size, dict[str, Shape]]
+Guess = tuple[AxisSizes, dict[str, Shape]]
 
 _MOST_UNTIED, _MOST_ATTEMPTS, _MOST_FURTHER = 8, 64, 16
 _LOOP_SECONDS, _BYTES_PER_SECOND, _MOST_TIMEOUTS = 5.0, 10**7, 2

@@ -32,6 +32,10 @@ class Target:
     """Which table of kernels describes it."""
     domains: tuple[str, ...] = ("", "ai.onnx.ml")
     """Of the operators that may be written for it."""
+    channel_blocks: tuple[int, ...] = ()
+    """The channels in a block of its NCHWc layout, with AVX2 and with AVX-512. Empty if it has none."""
+    weight_limit: int = 127
+    """The largest safe int8 weight. Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 64 fits."""
 
     @property
     def is_cpu(self) -> bool:
@@ -104,8 +108,8 @@ def _bound(variables: Sequence[str], values: Sequence[Value | None]) -> dict[str
 
 _WITH_FUSED = ("", "ai.onnx.ml", MICROSOFT)
 TARGETS = {
-    "onnx": Target("onnx", "CPUExecutionProvider", "cpu"),
-    "cpu": Target("cpu", "CPUExecutionProvider", "cpu", _WITH_FUSED),
+    "onnx": Target("onnx", "CPUExecutionProvider", "cpu", channel_blocks=(8, 16), weight_limit=64),
+    "cpu": Target("cpu", "CPUExecutionProvider", "cpu", _WITH_FUSED, channel_blocks=(8, 16), weight_limit=64),
     "cuda": Target("cuda", "CUDAExecutionProvider", "cuda", _WITH_FUSED),
-    "openvino": Target("openvino", "OpenVINOExecutionProvider", "openvino"),
+    "openvino": Target("openvino", "OpenVINOExecutionProvider", "openvino", weight_limit=64),
 }

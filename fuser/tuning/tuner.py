@@ -8,7 +8,7 @@ import onnx_ir as ir
 from fuser.errors import RunError
 from fuser.graph.names import clone
 from fuser.graph.queries import dims
-from fuser.rewriting.choices import Choice, Decision, Decisions, rule_of
+from fuser.rewriting.choices import Choice, Decision, Decisions
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Feeds, timing
@@ -39,7 +39,7 @@ class Tuner:
         try:
             feeds = self._probe.feeds(choice.model, region.inputs)
             sizes = tuple(array.shape for array in feeds.values())
-            key = rule_of(choice.key), choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
+            key = choice.rule, choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
             if key not in self._timed and self._has_time():
                 self._context.progress(f"tuning {key[0]} (region {len(self._timed) + 1})")
                 self._timed[key] = self._race(choice, region, feeds)
@@ -69,7 +69,15 @@ class Tuner:
     def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
         """The region after all the passes, since an option may pay only through later rewrites."""
         decisions = Decisions({**self.decisions.made, choice.key: Decision(option, choice.default)})
-        quiet = replace(self._context, decisions=decisions, records={}, notes=[], progress=lambda _: None)
+        quiet = replace(
+            self._context,
+            decisions=decisions,
+            records={},
+            notes=[],
+            finished=set(),
+            trace=None,
+            progress=lambda _: None,
+        )
         model = clone(region.model)
         run_passes(model, self._passes, quiet)
         return model

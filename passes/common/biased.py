@@ -22,7 +22,11 @@ def take_layer(patch: Patch, value: Value, op_type: str) -> Layer:
     affine = None if producer(value, *LINEAR) else require(Affine.ending_at(value))
     layer = require(Layer.of(float_layer(producer(affine.x if affine else value, op_type))))
     patch.take(*layer.nodes, *(affine.nodes if affine else ()))
-    return layer.then(*affine.per_channel(layer.axis, layer.outputs, layer.rank)) if affine else layer
+    return (
+        layer.fold_output_affine(*affine.per_channel(layer.axis, layer.outputs, layer.rank))
+        if affine
+        else layer
+    )
 
 
 def split_bias(patch: Patch, value: Value) -> tuple[Value, Array]:

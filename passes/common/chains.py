@@ -13,7 +13,7 @@ _LONGEST = 64  # steps
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Chain:
     x: Value
     axis: int
     """The channel axis, counted from the end."""
@@ -21,20 +21,20 @@ class Stretch:
     """By their output, each after those that it reads."""
 
     @staticmethod
-    def starting_at(x: Value, axis: int, admits: Callable[[Layer], bool], *, skips: bool) -> "Stretch":
+    def starting_at(x: Value, axis: int, admits: Callable[[Layer], bool], *, skips: bool) -> "Chain":
         """Only with `skips` may elementwise work read x itself."""
-        stretch, pending = Stretch(x, axis, {}), [x]
+        chain, pending = Chain(x, axis, {}), [x]
         for value in pending:
             for user in value.consumers():
                 if user.graph is not x.graph or len(pending) > _LONGEST:
                     continue
                 step: Layer | Elementwise | None = (layer := Layer.starting_at(user))
                 if not (layer and layer.x is value and admits(layer)):
-                    step = stretch._elementwise(user, {*stretch.steps, *[x] * skips})
-                if step and (output := step.nodes[-1].outputs[0]) not in stretch.steps:
-                    stretch.steps[output] = step
+                    step = chain._elementwise(user, {*chain.steps, *[x] * skips})
+                if step and (output := step.nodes[-1].outputs[0]) not in chain.steps:
+                    chain.steps[output] = step
                     pending.append(output)
-        return stretch
+        return chain
 
     @property
     def layers(self) -> list[Layer]:

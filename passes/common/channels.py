@@ -72,7 +72,7 @@ class ChannelGroup:
             return picked
 
         def writing(layer: Layer) -> Layer:
-            return replace(layer, weights=pick(layer.weights, 0), bias=pick(layer.offsets, 0))
+            return replace(layer, weights=pick(layer.weights, 0), bias=pick(layer.bias_or_zeros, 0))
 
         def reading(layer: Layer) -> Layer:
             return replace(layer, weights=pick(layer.weights, 1), x=member(layer.x))

@@ -31,7 +31,7 @@ def take_conv(patch: Patch, value: Value) -> Node:
 
 
 def with_activation(patch: Patch, activation: Activation) -> Value:
-    kinds = _PARAMETERS if patch.context.target.is_cpu else ("Relu",)
+    kinds = _PARAMETERS if patch.target.is_cpu else ("Relu",)
     require(activation.kind in kinds)
     conv = take_conv(patch, activation.x)
     patch.take(*activation.nodes)
@@ -40,7 +40,7 @@ def with_activation(patch: Patch, activation: Activation) -> Value:
     require(activation.kind != "Clip" or parameters[0] <= parameters[1], "the bounds cross")
     settings = attributes(conv) | ({"activation_params": parameters} if parameters else {})
     fused = patch.op("FusedConv", *conv.inputs, domain=MICROSOFT, activation=activation.kind, **settings)
-    return patch.shaped_as(fused, activation.x)
+    return fused
 
 
 def with_residual(patch: Patch, conv: Node, residual: Value) -> Value:
@@ -48,4 +48,4 @@ def with_residual(patch: Patch, conv: Node, residual: Value) -> Value:
     # Without a bias before its fourth input, the node is left out of the blocked layout.
     bias = optional_operand(conv, 2) or np.zeros(require(size_of(residual, 1)))
     fused = patch.op("FusedConv", *conv.inputs[:2], bias, residual, domain=MICROSOFT, **attributes(conv))
-    return patch.shaped_as(fused, residual)
+    return fused

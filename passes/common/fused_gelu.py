@@ -24,4 +24,4 @@ def fused_gelu(patch: Patch, gelu: Activation, x: Value, bias: Value | None = No
     """gelu(x + bias), for a bias along the last axis."""
     exact = gelu.settings["approximate"] == "none"
     op_type = "FastGelu" if not exact else "Gelu" if bias is None else "BiasGelu"
-    return patch.shaped_as(patch.op(op_type, x, bias, domain=MICROSOFT), x)
+    return patch.op(op_type, x, bias, domain=MICROSOFT)

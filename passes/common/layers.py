@@ -109,7 +109,9 @@ class Layer:
     def stacked(layers: "list[Layer]") -> "Layer":
         """One layer with the outputs of all these parallel ones."""
         weights = np.concatenate([layer.weights for layer in layers])
-        return replace(layers[0], weights=weights, bias=np.concatenate([layer.offsets for layer in layers]))
+        return replace(
+            layers[0], weights=weights, bias=np.concatenate([layer.bias_or_zeros for layer in layers])
+        )
 
     @property
     def output(self) -> Value:
@@ -173,7 +175,7 @@ class Layer:
         return self.op_type == "Conv" and self.groups == self.inputs == self.outputs > 1
 
     @property
-    def offsets(self) -> Array:
+    def bias_or_zeros(self) -> Array:
         """The bias in double precision; zeros if there is none."""
         return np.zeros(self.outputs) if self.bias is None else self.bias.astype(np.float64)
 
@@ -185,7 +187,7 @@ class Layer:
 
     def rows(self, start: int, stop: int) -> "Layer":
         """The dense layer that computes only these outputs."""
-        return replace(self, weights=self.weights[start:stop], bias=self.offsets[start:stop])
+        return replace(self, weights=self.weights[start:stop], bias=self.bias_or_zeros[start:stop])
 
     def along_rows(self) -> "Layer":
         """A one-dimensional convolution as a two-dimensional one, of each row of an image."""
@@ -200,22 +202,22 @@ class Layer:
         sums = self.weights.reshape(self.groups, -1, self.weights.shape[1], np.prod(self.kernel, dtype=int))
         return np.einsum("goik,gi->go", sums, levels.reshape(self.groups, -1), dtype=np.float64).ravel()  # type: ignore[no-any-return]
 
-    def then(self, scale: Array, shift: Array) -> "Layer":
+    def fold_output_affine(self, scale: Array, shift: Array) -> "Layer":
         """scale * layer(x) + shift, for each output channel."""
         weights = self.weights
         if (scale != 1).any():
             weights = weights * scale.reshape(-1, *[1] * (weights.ndim - 1))
             if not keeps_digits(
-                self.offsets * scale
+                self.bias_or_zeros * scale
             ):  # whole weights give exact sums, and scaled ones do not
                 require((self.weights != np.rint(self.weights)).any(), CANCELS_DIGITS)
-        require(np.isfinite(self.offsets).all() or scale.all(), "its bias is infinite")
-        return replace(self, weights=weights, bias=self.offsets * scale + shift)
+        require(np.isfinite(self.bias_or_zeros).all() or scale.all(), "its bias is infinite")
+        return replace(self, weights=weights, bias=self.bias_or_zeros * scale + shift)
 
-    def after(self, scale: Array, shift: Array) -> "Layer":
+    def fold_input_affine(self, scale: Array, shift: Array) -> "Layer":
         """layer(scale * x + shift), for each input channel."""
         require(not (shift.any() and self.sees_border), "the padding would be shifted too")
-        return replace(self.with_input_scale(scale), bias=self.offsets + self.shift_as_bias(shift))
+        return replace(self.with_input_scale(scale), bias=self.bias_or_zeros + self.shift_as_bias(shift))
 
     def with_input_scale(self, scale: Array) -> "Layer":
         """layer(scale * x), for each input channel."""
@@ -258,8 +260,18 @@ class Layer:
             is_small = self.weights.size <= _LARGEST_COPY
             require(original is None or is_small or len(original.uses()) == 1, "its weights are shared")
             weights = patch.constant(stored, dtype)
-        needs_bias = self.offsets.any() or (self.op_type == "Gemm" and patch.opset < 11)
-        return (weights, patch.constant(self.offsets, dtype) if needs_bias else None), settings
+        needs_bias = self.bias_or_zeros.any() or (self.op_type == "Gemm" and patch.opset < 11)
+        return (weights, patch.constant(self.bias_or_zeros, dtype) if needs_bias else None), settings
+
+
+def why_no_layer(node: Node | None) -> str:
+    """A reason for the report, if the node would be a layer with other options."""
+    is_overridable = (
+        node is not None
+        and is_op(node, *LINEAR)
+        and any(v.is_initializer() and v.is_graph_input() for v in operands(node))
+    )
+    return "its weights are inputs too, which --freeze-weights changes" if is_overridable else ""
 
 
 def _dense(node: Node, matrix: Array, bias: Array | None) -> Layer | None:

@@ -5,15 +5,26 @@ But for `has_pixels`, these are guesses that steer rewrites. A wrong one costs t
 
 from collections.abc import Callable, Iterable
 
-from fuser import DataType, Node, Value, at_least, dims, is_constant, is_op, operands, rank, size_of
-from fuser.graph.queries import users
+from fuser import (
+    DataType,
+    Node,
+    Patch,
+    Value,
+    at_least,
+    dims,
+    is_constant,
+    is_op,
+    operands,
+    rank,
+    size_of,
+    users,
+)
 
 from .elementwise import BINARY, UNARY
 
-BLOCKS = (8, 16)
-"""Channels in a block with AVX2, and with AVX-512."""
+NEEDS_STATIC_SIZE = "it needs a static size, which --fix-shape gives"
 POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
-_PASSES_THROUGH = (
+STAYS_BLOCKED = (
     *UNARY,
     *BINARY,
     *POOLS,
@@ -23,11 +34,17 @@ _PASSES_THROUGH = (
     "Upsample",
     "ReduceMean",
 )
+"""The operators that a blocked tensor can pass, by themselves or after a pass of the layout stage."""
 _FARTHEST = 12
 
 
 def whole_blocks(channels: int, block: int) -> int:
     return -(-channels // block) * block
+
+
+def blocks(patch: Patch) -> tuple[int, ...]:
+    """The target's block sizes. Without a blocked layout, any number of channels is a whole block."""
+    return patch.target.channel_blocks or (1,)
 
 
 def channels_of(value: Value) -> int | None:
@@ -42,7 +59,7 @@ def has_pixels(value: Value, depth: int = _FARTHEST) -> bool:
         return bool(sizes)
     if any(is_op(user, "Conv") and user.graph is value.graph for user in users(value)):
         return True
-    if node is None or not depth or not is_op(node, *_PASSES_THROUGH):
+    if node is None or not depth or not is_op(node, *STAYS_BLOCKED):
         return False
     inputs = operands(node)[: 1 if is_op(node, *UNARY, *POOLS, "Resize", "Upsample") else None]
     alike = [each for each in inputs if (dims(each) or ())[2:] == sizes]
@@ -72,10 +89,6 @@ def _reaches_conv(
         if any(is_op(node, "Conv") for node in nodes):
             return True
         level = {
-            v
-            for node in nodes
-            if is_op(node, *_PASSES_THROUGH)
-            for v in values_at(node)
-            if not is_constant(v)
+            v for node in nodes if is_op(node, *STAYS_BLOCKED) for v in values_at(node) if not is_constant(v)
         }
     return False

@@ -9,7 +9,6 @@ from fuser import (
     Op,
     Patch,
     Value,
-    argument,
     dims,
     rank,
     require,
@@ -33,10 +32,9 @@ def canonical_activation(patch: Patch) -> Value:
     return found.build(patch, found.x)
 
 
-@rule(Op("Clip", Op("Add|Sub|Mul|Div"), name="clip"))
+@rule(Op("Clip", Op("Add|Sub|Mul|Div"), name="clip", min=0, max=1))
 def clipped_line_as_hard_sigmoid(patch: Patch, clip: Node) -> Value:
     """clip(alpha * x + beta, 0, 1) = hardsigmoid(x)"""
-    require((argument(clip, "min"), argument(clip, "max")) == (0, 1))
     found = clipped_line(clip, 1.0)
     require(bool(found.nodes) and found.x.dtype == DataType.FLOAT)
     return found.build(patch, found.x)

@@ -51,7 +51,7 @@ def pointwise_conv_last(patch: Patch, conv: Node, pool: Node) -> Value:
     """mean(conv(x)) = conv(mean(x))"""
     layer = require(Layer.of(conv))
     require(layer.is_pointwise)
-    require_digits(layer.offsets)
+    require_digits(layer.bias_or_zeros)
     return layer.build(patch, patch.like(pool, layer.x))
 
 

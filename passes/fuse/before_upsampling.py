@@ -11,11 +11,11 @@ from ..common.layers import Layer
 from ..common.upsampling import Upsampling, spatial_scales, upsample
 
 
-@rule(Op("Conv", Op("Resize|Upsample", name="resize")))
+@rule(Op("Conv", Op("Resize|Upsample", name="resize", mode=("nearest", "linear"))))
 def pointwise_conv_first(patch: Patch, resize: Node) -> Value:
     """conv(resize(x)) = resize(conv(x)): interpolation weights sum to 1, so the bias commutes too"""
     layer = require(Layer.of(patch.root))
-    require(layer.is_pointwise and argument(resize, "mode") in ("nearest", "linear"))
+    require(layer.is_pointwise)
     require(math.prod(require(spatial_scales(resize))) > 1)
     small = layer.build(patch, operand(resize))
     if argument(resize, "scales"):
@@ -44,10 +44,9 @@ def _is_same_grid(first: Upsampling, second: Upsampling) -> bool:
     return first.factors == second.factors and require(dims(first.x))[2:] == require(dims(second.x))[2:]
 
 
-@rule(Op("Concat", name="concat"))
+@rule(Op("Concat", name="concat", axis=(1, -3)))
 def concat_first(patch: Patch, concat: Node) -> Value:
     """concat(upsample(a, 4), upsample(b, 2), c) = concat(upsample(concat(upsample(a, 2), b), 2), c)"""
-    require(argument(concat, "axis") in (1, -3))
     parts: list[Value] = []
     for _, run in groupby(operands(concat), lambda value: Upsampling.of(value) is not None):
         values = list(run)

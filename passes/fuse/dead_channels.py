@@ -24,7 +24,7 @@ from fuser import (
 from ..common.activations import Activation
 from ..common.channels import ChannelGroup
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS, whole_blocks
+from ..common.nchwc import blocks, whole_blocks
 
 
 @rule(Op("|".join(LINEAR)))
@@ -50,14 +50,14 @@ def _shrink(patch: Patch, group: ChannelGroup) -> dict[Value, Value]:
         foldable = level == 0 if reader.sees_border else np.isfinite(level)
         needed |= ~foldable & ~_zero_rows(reader.weights.swapaxes(0, 1))
     # A part of a block costs as much as a whole one, and would push the tensor out of the blocked layout.
-    count = whole_blocks(max(int(needed.sum()), 1), max(BLOCKS))
+    count = whole_blocks(max(int(needed.sum()), 1), max(blocks(patch)))
     require(count < group.count)
     kept = np.sort(np.argsort(~needed, kind="stable")[:count])
     readers = {}
     for output, reader in group.readers.items():
         dropped = np.where(np.isfinite(levels(reader.x)), levels(reader.x), 0)
         dropped[kept] = 0
-        readers[output] = replace(reader, bias=reader.offsets + reader.response(dropped))
+        readers[output] = replace(reader, bias=reader.bias_or_zeros + reader.response(dropped))
     return group.rebuilt(patch, kept, readers)
 
 
@@ -77,12 +77,12 @@ def _constant_levels(group: ChannelGroup) -> Callable[[Value], Array]:
             along = array.shape[group.axis] if array.ndim >= -group.axis else 1
             return np.broadcast_to(array.ravel(), group.count) if array.size == along else unknown
         if writer := group.writers.get(value):
-            return np.where(_zero_rows(writer.weights), writer.offsets, np.nan)
+            return np.where(_zero_rows(writer.weights), writer.bias_or_zeros, np.nan)
         node = group.steps[value]
         if layer := Layer.of(node):
             level = np.where(_zero_rows(layer.weights), 0, levels(layer.x))
             known = level == 0 if layer.sees_border else np.isfinite(level)
-            return np.where(known, layer.offsets + layer.response(np.where(known, level, 0)), np.nan)
+            return np.where(known, layer.bias_or_zeros + layer.response(np.where(known, level, 0)), np.nan)
         if (activation := Activation.ending_at(value)) and activation.x in (*group.steps, *group.writers):
             return activation.evaluate(levels(activation.x))
         if is_op(node, "Add", "Mul"):

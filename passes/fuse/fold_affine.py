@@ -6,13 +6,13 @@ import numpy as np
 
 from fuser import (
     Array,
+    Const,
     Node,
     Op,
     Patch,
     Value,
     argument,
     operand,
-    producer,
     rank,
     require,
     rule,
@@ -21,28 +21,26 @@ from fuser import (
 )
 
 from ..common.affine import OP_TYPES, Affine
-from ..common.layers import Layer
+from ..common.layers import Layer, why_no_layer
 
 
 @rule(Op(OP_TYPES))
 def fold_into_layer_before(patch: Patch) -> Value:
     """scale * layer(x, W, b) + shift = layer(x, scale * W, scale * b + shift)"""
     affine = require(Affine.of(patch.root))
-    layer = require(Layer.ending_at(affine.x))
+    layer = require(Layer.ending_at(affine.x), why_no_layer(affine.x.producer()))
     patch.take(*layer.nodes)
-    return layer.then(*affine.per_channel(layer.axis, layer.outputs, layer.rank)).build(patch)
+    return layer.fold_output_affine(*affine.per_channel(layer.axis, layer.outputs, layer.rank)).build(patch)
 
 
-@rule(Op("Mul|Div"))
-def fold_scale_through_relu(patch: Patch) -> Value:
+@rule(Op("Mul|Div", Op("Relu|LeakyRelu|PRelu", "y", name="relu"), Const("scale")))
+def fold_scale_through_relu(patch: Patch, y: Value, relu: Node) -> Value:
     """scale * relu(layer(x)) = relu(scale * layer(x)), for a positive scale"""
-    affine = require(Affine.of(patch.root))
-    relu = require(producer(affine.x, "Relu", "LeakyRelu", "PRelu"))
-    layer = require(Layer.ending_at(operand(relu)))
-    patch.take(relu, *layer.nodes)
+    affine, layer = require(Affine.of(patch.root)), require(Layer.ending_at(y))
+    patch.take(*layer.nodes)
     scale, shift = affine.per_channel(layer.axis, layer.outputs, layer.rank)
     require((scale > 0).all(), "the scale is not positive")
-    return patch.like(relu, layer.then(scale, shift).build(patch))
+    return patch.like(relu, layer.fold_output_affine(scale, shift).build(patch))
 
 
 @rule(Op(OP_TYPES))
@@ -79,7 +77,9 @@ def _fold_input(patch: Patch, affine: Affine, layers: list[Layer]) -> dict[Value
         require(worth_it and (affine.scale != 1).any(), "the padding would be shifted too")
         x, affine = patch.op("Add", x, affine.shift / affine.scale), replace(affine, shift=np.zeros(()))
     return {
-        layer.output: layer.after(*affine.per_channel(layer.axis, layer.inputs, layer.rank)).build(patch, x)
+        layer.output: layer.fold_input_affine(
+            *affine.per_channel(layer.axis, layer.inputs, layer.rank)
+        ).build(patch, x)
         for layer in layers
     }
 

@@ -18,17 +18,25 @@ def merge_consecutive(patch: Patch) -> dict[Value, Value]:
     require(first.axis == second.axis and first.outputs == second.inputs)
     patch.take(*first.nodes, *second.nodes)
     require(
-        np.isfinite(first.offsets).all()
+        np.isfinite(first.bias_or_zeros).all()
         and np.isfinite(first.weights).all()
         and np.isfinite(second.weights).all()
     )
     if second.is_pointwise and second.is_depthwise:
-        return {second.output: first.then(second.weights.ravel(), second.offsets).build(patch)}
+        return {
+            second.output: first.fold_output_affine(second.weights.ravel(), second.bias_or_zeros).build(patch)
+        }
     if first.is_pointwise and first.is_depthwise:
-        return {second.output: second.after(first.weights.ravel(), first.offsets).build(patch, first.x)}
+        return {
+            second.output: second.fold_input_affine(first.weights.ravel(), first.bias_or_zeros).build(
+                patch, first.x
+            )
+        }
     require(first.groups == second.groups == 1 and "ConvTranspose" not in (first.op_type, second.op_type))
     require(first.is_pointwise or second.is_pointwise)
-    require(not (second.sees_border and first.offsets.any()), "the padding would get the first bias too")
+    require(
+        not (second.sees_border and first.bias_or_zeros.any()), "the padding would get the first bias too"
+    )
     spatial = first if second.is_pointwise else second
     merged_size = second.outputs * first.inputs * math.prod(spatial.kernel)
     require(merged_size < first.weights.size + second.weights.size, "one layer would be more work than two")
@@ -39,7 +47,9 @@ def merge_consecutive(patch: Patch) -> dict[Value, Value]:
     else:
         matrix = first.weights.reshape(first.outputs, -1).astype(np.float64)
         weights = np.moveaxis(np.tensordot(second.weights, matrix, (1, 0)), -1, 1)
-    merged = replace(spatial, weights=weights, bias=second.offsets + second.shift_as_bias(first.offsets))
+    merged = replace(
+        spatial, weights=weights, bias=second.bias_or_zeros + second.shift_as_bias(first.bias_or_zeros)
+    )
     return {second.output: merged.build(patch, first.x)}
 
 
@@ -55,7 +65,7 @@ def merge_summed(patch: Patch, left: Value, right: Value) -> Value:
     patch.take(*wide.nodes, *narrow.nodes)
     weights = wide.weights.astype(np.float64)
     weights[:, :, *_window_within(narrow, wide)] += narrow.weights
-    return replace(wide, weights=weights, bias=wide.offsets + narrow.offsets).build(patch)
+    return replace(wide, weights=weights, bias=wide.bias_or_zeros + narrow.bias_or_zeros).build(patch)
 
 
 def _identity_like(layer: Layer) -> Layer:

@@ -1,10 +1,9 @@
 """Layers that read the same tensor, such as Q, K and V, become one layer and a Split."""
 
-from fuser import KEEP, Op, Patch, Value, name_of, require, rule, rule_pass
-from fuser.graph.queries import users
+from fuser import KEEP, Op, Patch, Value, name_of, require, rule, rule_pass, users
 
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS
+from ..common.nchwc import blocks
 
 
 @rule(Op("MatMul|Gemm|Conv"))
@@ -18,7 +17,7 @@ def merge_projections(patch: Patch) -> dict[Value, Value]:
     layers = sorted([first, *parallel], key=lambda layer: name_of(layer.output))
     require(len(layers) > 1)
     if first.kernel:  # a Split leaves the blocked layout, so only Convs too narrow to fill a block gain
-        require(all(layer.outputs < min(BLOCKS) for layer in layers))
+        require(all(layer.outputs < min(blocks(patch)) for layer in layers))
     patch.take(*(node for layer in layers for node in layer.nodes))
     patch.choose(default=KEEP, at=layers[0].nodes[0])
     sizes = [layer.outputs for layer in layers]

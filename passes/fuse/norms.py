@@ -32,43 +32,43 @@ from fuser import (
 
 from ..common.layers import Layer
 
-_MEAN_SQUARE = Op("ReduceMean", AnyOf(Op("Pow", "y", 2.0), Op("Mul", "y", "y")), name="mean_square")
-_SPREAD = Op("Sqrt", Op("Add", _MEAN_SQUARE, Const("epsilon")))
-_INVERSE = AnyOf(Op("Reciprocal", _SPREAD), Op("Div", 1.0, _SPREAD))
-_SCALED = Op("Mul", AnyOf(Op("Div", "y", _SPREAD), Op("Mul", "y", _INVERSE)), Const("scale"))
+
+def _scaled(y: Op | str) -> Op:
+    """y / sqrt(mean(y ** 2) + epsilon) * scale"""
+    mean_square = Op("ReduceMean", AnyOf(Op("Pow", y, 2.0), Op("Mul", y, y)), name="mean_square")
+    spread = Op("Sqrt", Op("Add", mean_square, Const("epsilon")))
+    inverse = AnyOf(Op("Reciprocal", spread), Op("Div", 1.0, spread))
+    return Op("Mul", AnyOf(Op("Div", y, spread), Op("Mul", y, inverse)), Const("scale"))
 
 
-@rule(Op("Add", _SCALED, Const("shift")))
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x", name="mean"), name="centred")
+
+
+@rule(Op("Add", _scaled(_CENTRED), Const("shift")))
 def layer_norm(
-    patch: Patch, y: Value, mean_square: Node, epsilon: Array, scale: Array, shift: Array
+    patch: Patch, x: Value, mean: Node, mean_square: Node, epsilon: Array, scale: Array, shift: Array
 ) -> Value:
     """(x - mean(x)) / sqrt(variance(x) + epsilon) * scale + shift"""
-    return _layer_norm(patch, y, mean_square, epsilon, scale, shift)
+    require(_is_over_last_axis(mean))
+    return patch.op("LayerNormalization", x, *_vectors(x, scale, shift), **_settings(x, mean_square, epsilon))
 
 
-@rule(_SCALED)
-def norm_without_shift(patch: Patch, y: Value, mean_square: Node, epsilon: Array, scale: Array) -> Value:
-    """LayerNorm if y is centred, and else RMSNorm: y / sqrt(mean(y ** 2) + epsilon) * scale"""
-    if _centring(y):
-        add = sole_user(patch.root.outputs[0])
-        require(not (add and is_op(add, "Add") and any(map(is_constant, add.inputs))))  # see `layer_norm`
-        return _layer_norm(patch, y, mean_square, epsilon, scale)
-    settings, (scale,) = _settings(y, mean_square, epsilon), _vectors(y, scale)
-    return patch.op("RMSNormalization", y, scale, **settings)
+@rule(_scaled(_CENTRED))
+def layer_norm_without_shift(
+    patch: Patch, x: Value, mean: Node, mean_square: Node, epsilon: Array, scale: Array
+) -> Value:
+    add = sole_user(patch.root.outputs[0])
+    require(
+        _is_over_last_axis(mean) and not (add and is_op(add, "Add") and any(map(is_constant, add.inputs)))
+    )
+    return patch.op("LayerNormalization", x, *_vectors(x, scale), **_settings(x, mean_square, epsilon))
 
 
-def _layer_norm(patch: Patch, y: Value, mean_square: Node, epsilon: Array, *affine: Array) -> Value:
-    subtract, mean = require(_centring(y))
-    patch.take(subtract, mean)
-    x = operand(subtract)
-    return patch.op("LayerNormalization", x, *_vectors(x, *affine), **_settings(x, mean_square, epsilon))
-
-
-def _centring(y: Value) -> tuple[Node, Node] | None:
-    subtract = producer(y, "Sub")
-    mean = subtract and producer(subtract.inputs[1], "ReduceMean")
-    fits = subtract and mean and mean.inputs[0] is subtract.inputs[0] and _is_over_last_axis(mean)
-    return (subtract, mean) if subtract and mean and fits else None
+@rule(_scaled("x"))
+def rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array, scale: Array) -> Value:
+    subtract = producer(x, "Sub")
+    require(not (subtract and producer(subtract.inputs[1], "ReduceMean")))  # that is a LayerNorm
+    return patch.op("RMSNormalization", x, *_vectors(x, scale), **_settings(x, mean_square, epsilon))
 
 
 def _is_over_last_axis(mean: Node) -> bool:
@@ -97,12 +97,12 @@ def fold_norm_affine(patch: Patch, x: Value, scale: Array, norm: Node) -> dict[V
     require(all(layer.axis == -1 for layer in layers) and np.isfinite([scale, shift]).all())
     require(not shift.any() or all(layer.bias is not None for layer in layers), "it would add a bias")
     bare = patch.op("LayerNormalization", x, np.ones_like(scale), **attributes(norm))
-    return {layer.output: layer.after(scale, shift).build(patch, bare) for layer in layers}
+    return {layer.output: layer.fold_input_affine(scale, shift).build(patch, bare) for layer in layers}
 
 
 PASS = rule_pass(
     "norms",
     "fuse",
     "Write LayerNorm and RMSNorm as one operator where the opset has it, and fold LayerNorm's affine onward.",
-    [layer_norm, norm_without_shift, fold_norm_affine],
+    [layer_norm, layer_norm_without_shift, rms_norm, fold_norm_affine],
 )

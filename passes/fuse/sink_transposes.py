@@ -56,10 +56,9 @@ def sink_below_concat(patch: Patch, concat: Node) -> Value:
     return patch.like(movers[0], patch.op("Concat", *map(operand, movers), axis=axis))
 
 
-@rule(Op("Pad", "y", name="pad"))
+@rule(Op("Pad", "y", name="pad", axes=None))
 def sink_below_pad(patch: Patch, y: Value, pad: Node) -> Value:
     (mover,) = _equal_movers([y], (pad,))
-    require(argument(pad, "axes") is None)
     pads = np.zeros((2, require(rank(operand(mover)))), np.int64)
     pads[:, _axes(mover)] = np.reshape(argument(pad, "pads"), (2, -1))
     return patch.like(mover, patch.like(pad, operand(mover), pads=pads.ravel().tolist()))

@@ -5,7 +5,7 @@ import numpy as np
 from fuser import KEEP, DataType, Op, Patch, Value, operand, producer, require, rule, rule_pass, size_of
 
 from ..common.activations import OP_TYPES as ACTIVATIONS
-from ..common.chains import Stretch
+from ..common.chains import Chain
 from ..common.layers import Layer
 
 _OUTPUTS_PER_THREAD = 64
@@ -24,12 +24,12 @@ def signal_in_rows(patch: Patch) -> dict[Value, Value]:
     activation = producer(first.x, *ACTIVATIONS.split("|"))
     x = operand(activation) if activation else first.x
     channels = require(size_of(x, 1))
-    stretch = Stretch.starting_at(x, -2, _is_narrow_filter, skips=True)
-    require(len(stretch.layers) > 1 and stretch.layers[0].output is first.output)
-    patch.take(*stretch.nodes)
+    chain = Chain.starting_at(x, -2, _is_narrow_filter, skips=True)
+    require(len(chain.layers) > 1 and chain.layers[0].output is first.output)
+    patch.take(*chain.nodes)
     count, op = int(patch.choose("2", "4", "8", default=KEEP)), patch.op
 
-    reach, length = _reach(stretch), op("Gather", op("Shape", x), [2])
+    reach, length = _reach(chain), op("Gather", op("Shape", x), [2])
     cuts = op("Div", op("Mul", length, np.arange(count + 1)), count)
     begins, ends = (op("Gather", cuts, np.arange(count) + step) for step in (0, 1))
     width = op("Min", length, op("Add", op("Div", length, count), 1 + 2 * reach))
@@ -50,7 +50,7 @@ def signal_in_rows(patch: Patch) -> dict[Value, Value]:
         ]
         return op("Squeeze", op("Concat", *pieces, axis=3), axes=[2])
 
-    return {old: joined(new) for old, new in stretch.on_image(patch, image, Layer.along_rows).items()}
+    return {old: joined(new) for old, new in chain.on_image(patch, image, Layer.along_rows).items()}
 
 
 def _is_narrow_filter(layer: Layer) -> bool:
@@ -61,10 +61,10 @@ def _is_narrow_filter(layer: Layer) -> bool:
     return keeps_length and layer.outputs <= _OUTPUTS_PER_THREAD and layer.inputs % 4 == 0
 
 
-def _reach(stretch: Stretch) -> int:
+def _reach(chain: Chain) -> int:
     """How far from a position the input can matter."""
-    reach = {stretch.x: 0}
-    for output, step in stretch.steps.items():
+    reach = {chain.x: 0}
+    for output, step in chain.steps.items():
         if isinstance(step, Layer):
             reach[output] = reach[step.x] + max(require(step.pads))
         else:

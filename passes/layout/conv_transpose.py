@@ -83,7 +83,7 @@ def _phase_conv(layer: Layer) -> Layer:
         "Conv",
         layer.x,
         weights,
-        np.tile(layer.offsets, rows * columns),
+        np.tile(layer.bias_or_zeros, rows * columns),
         1,
         {"pads": [tall - 1, wide - 1] * 2},
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fuser import KEEP, DataType, Dims, Op, Patch, Value, dims, require, rule, rule_pass
 
-from ..common.chains import Stretch
+from ..common.chains import Chain
 from ..common.layers import Layer
 
 _FEWEST_WEIGHTS = 1 << 13
@@ -19,17 +19,17 @@ def dense_as_conv(patch: Patch) -> dict[Value, Value]:
     require(x.graph is patch.root.graph)
     rows = require(dims(x))[:-1]
     require(0 < len(rows) < 4 and 0 not in rows)
-    stretch = Stretch.starting_at(x, -1, _could_be_blocked, skips=False)
-    readers = [layer for layer in stretch.layers if layer.x is x]
+    chain = Chain.starting_at(x, -1, _could_be_blocked, skips=False)
+    readers = [layer for layer in chain.layers if layer.x is x]
     require(bool(readers) and min(readers, key=lambda layer: layer.output.name or "").output is first.output)
-    patch.take(*stretch.nodes)
+    patch.take(*chain.nodes)
     patch.choose(default=KEEP)
 
     view: Value | list[int] = [1, 1, -1, first.inputs]
     if not all(isinstance(size, int) for size in rows):  # Conv takes an empty batch but no empty image
         view = op("Where", _is_empty(patch, x), [-1, 1, 1, first.inputs], view)
     pixels = op("Reshape", x, view)
-    images = stretch.on_image(patch, op("Transpose", pixels, perm=[0, 3, 1, 2]), _as_conv)
+    images = chain.on_image(patch, op("Transpose", pixels, perm=[0, 3, 1, 2]), _as_conv)
     return {
         result: _shaped_like(patch, op("Transpose", image, perm=[0, 2, 3, 1]), require(dims(result)), x)
         for result, image in images.items()

@@ -5,8 +5,7 @@ Its own inference loses track of dynamic sizes at a stride, but it trusts the na
 
 import onnx_ir as ir
 
-from fuser import Context, Pass, dims, is_constant, is_op, operands
-from fuser.graph.shapes.declarations import declare
+from fuser import Context, Pass, declare, dims, is_constant, is_op, operands
 
 from ..common.nchwc import channels_of, follows_conv
 

@@ -42,7 +42,9 @@ def bias_as_a_row(patch: Patch) -> Value:
     """x @ W + b = [x, 1] @ [W; b]"""
     layer = require(Layer.ending_at(patch.root.outputs[0]))
     count = require(rank(layer.x))
-    require(count > 2 and layer.outputs >= _WIDENING * layer.inputs and np.isfinite(layer.offsets).all())
+    require(
+        count > 2 and layer.outputs >= _WIDENING * layer.inputs and np.isfinite(layer.bias_or_zeros).all()
+    )
     require(patch.opset >= 11 and patch.context.options.precision == "fp32")
     require(len(operand(layer.nodes[0], 1).uses()) == 1, "its weights are shared")
     patch.choose(default=KEEP)

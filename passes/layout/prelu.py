@@ -8,7 +8,7 @@ from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, ru
 
 from ..common.elementwise import aligned
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS, channels_of, follows_conv, has_pixels, whole_blocks
+from ..common.nchwc import blocks, channels_of, follows_conv, has_pixels, whole_blocks
 from ..common.numerics import is_finite, require_digits
 
 
@@ -24,13 +24,13 @@ def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Val
     layer = require(Layer.of(conv))
     slopes = _slopes(layer.output, slope)
     count, falling = layer.outputs, np.flatnonzero(slopes < 0)
-    require(layer.groups == 1 and np.isfinite(layer.offsets).all())
+    require(layer.groups == 1 and np.isfinite(layer.bias_or_zeros).all())
     patch.take(patch.root, pool)
-    is_free = count + len(falling) <= whole_blocks(count, min(BLOCKS))
+    is_free = count + len(falling) <= whole_blocks(count, min(blocks(patch)))
     patch.choose(default=None if is_free else KEEP)
 
-    mirrored = layer.then(slopes, np.zeros(count))
-    mirrored = replace(mirrored, weights=mirrored.weights[falling], bias=mirrored.offsets[falling])
+    mirrored = layer.fold_output_affine(slopes, np.zeros(count))
+    mirrored = replace(mirrored, weights=mirrored.weights[falling], bias=mirrored.bias_or_zeros[falling])
     pooled = patch.like(pool, Layer.stacked([layer, mirrored]).build(patch))
     maximum = np.eye(count, count + len(falling))
     other = maximum * slopes[:, None]

@@ -33,12 +33,15 @@ def two_classes_from_differences(patch: Patch, x: Value, transpose: Node | None,
     """softmax(a, b) = 1 / (1 + exp(b - a, a - b)), and the Conv before can compute the differences"""
     layer = require(Layer.ending_at(x))
     require(
-        layer.outputs == 2 and layer.groups == 1 and bool(layer.kernel) and np.isfinite(layer.offsets).all()
+        layer.outputs == 2
+        and layer.groups == 1
+        and bool(layer.kernel)
+        and np.isfinite(layer.bias_or_zeros).all()
     )
     require(_axis_in(x, transpose, softmax) == 1 and patch.context.options.precision in ("fp32", "int8"))
     patch.take(*layer.nodes)
     patch.choose()
-    weights, bias = layer.weights.astype(np.float64), layer.offsets
+    weights, bias = layer.weights.astype(np.float64), layer.bias_or_zeros
     differences = replace(layer, weights=weights[::-1] - weights, bias=bias[::-1] - bias).build(patch)
     if transpose:
         differences = patch.like(transpose, differences)

@@ -38,9 +38,8 @@ def resize_by_scales(patch: Patch, resize: Node) -> Value:
     return upsample(patch, found.x, found.factors)
 
 
-@rule(Op("Concat", name="concat"))
+@rule(Op("Concat", name="concat", axis=-3))
 def concat_on_axis_one(patch: Patch, concat: Node) -> Value:
-    require(argument(concat, "axis") == -3)
     require(channels_of(concat.outputs[0]))
     return patch.op("Concat", *operands(concat), axis=1)
 

@@ -8,7 +8,7 @@ from fuser import KEEP, Node, Op, Patch, Value, argument, is_op, operands, requi
 
 from ..common.activations import Activation
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS, channels_of
+from ..common.nchwc import blocks, channels_of
 from ..common.upsampling import Upsampling
 
 
@@ -23,7 +23,7 @@ def split_into_convs(patch: Patch, y: Value) -> dict[Value, Value]:
     spans = sorted(set(ranges.values()))
     require(layer.op_type == "Conv" and layer.groups == 1 and patch.root in cutters)
     require(all(a[1] <= b[0] for a, b in pairwise(spans)), "the slices overlap")
-    require(all(stop > start and (stop - start) % min(BLOCKS) == 0 for start, stop in spans))
+    require(all(stop > start and (stop - start) % min(blocks(patch)) == 0 for start, stop in spans))
     is_used_whole = len(cutters) < len(y.consumers()) or y.is_graph_output()
     require(not is_used_whole or sum(stop - start for start, stop in spans) == count)
     patch.take(*layer.nodes, *(activation.nodes if activation else ()), *cutters)
@@ -45,11 +45,11 @@ def _channel_ranges(cutter: Node, count: int) -> dict[Value, tuple[int, int]]:
     return {cutter.outputs[0]: (start, stop)}
 
 
-@rule(Op("Conv", Op("Concat", name="concat")))
+@rule(Op("Conv", Op("Concat", name="concat", axis=(1, -3))))
 def concat_into_convs(patch: Patch, concat: Node) -> Value:
     """conv(concat(a, b), W) = conv(a, W1) + conv(b, W2)"""
     layer = require(Layer.of(patch.root))
-    require(layer.groups == 1 and argument(concat, "axis") in (1, -3) and len(concat.inputs) > 1)
+    require(layer.groups == 1 and len(concat.inputs) > 1)
     sizes = {part: require(channels_of(part)) for part in operands(concat)}
     require(0 not in sizes.values())
     # An upsampled part is worth a Conv of its own, which other passes move to the smaller size.
@@ -59,7 +59,7 @@ def concat_into_convs(patch: Patch, concat: Node) -> Value:
     options = {"each part": [[part] for part in operands(concat)]}
     default = (
         "each part"
-        if any(size % min(BLOCKS) for size in sizes.values()) and min(sizes.values()) > 7
+        if any(size % min(blocks(patch)) for size in sizes.values()) and min(sizes.values()) > 7
         else KEEP
     )
     if len(by_kind) > 1:

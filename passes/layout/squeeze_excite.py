@@ -2,7 +2,7 @@
 
 from fuser import KEEP, Op, Patch, Value, dims, is_op, require, rule, rule_pass, size_of, sole_user
 
-from ..common.nchwc import channels_of, follows_conv
+from ..common.nchwc import NEEDS_STATIC_SIZE, channels_of, follows_conv
 from ..common.upsampling import upsample
 
 
@@ -19,7 +19,7 @@ def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
     _require_gate(x, gate)
     user = sole_user(patch.root.outputs[0])
     require(not (user and is_op(user, "Add") and x in user.inputs))  # see `residual_into_gate`
-    factors = require(size_of(x, 2)), require(size_of(x, 3))
+    factors = require(size_of(x, 2), NEEDS_STATIC_SIZE), require(size_of(x, 3), NEEDS_STATIC_SIZE)
     require(follows_conv(x) and follows_conv(gate) and 0 not in factors)
     patch.choose(default=KEEP)
     return patch.op("Mul", x, upsample(patch, gate, factors))

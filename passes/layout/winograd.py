@@ -9,7 +9,7 @@ import numpy as np
 from fuser import KEEP, Array, Op, Patch, Value, require, rule, rule_pass, size_of
 
 from ..common.layers import Layer
-from ..common.nchwc import BLOCKS, channels_of
+from ..common.nchwc import NEEDS_STATIC_SIZE, blocks, channels_of
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coarsely in float32
 _NARROWEST = 32
@@ -23,9 +23,9 @@ def winograd(patch: Patch) -> Value:
     taps, pads = layer.kernel[0], require(layer.pads)
     require(taps in (3, 5) and layer.strides[0] == layer.dilations[0] == 1)
     widths = require(channels_of(layer.x)), layer.outputs
-    require(min(widths) >= _NARROWEST and not any(width % min(BLOCKS) for width in widths))
+    require(min(widths) >= _NARROWEST and not any(width % min(blocks(patch)) for width in widths))
     # At other sizes the larger weights could cost more than is saved, so the size must be the timed one.
-    height, width = require(size_of(layer.output, 2)), require(size_of(layer.output, 3))
+    height, width = (require(size_of(layer.output, axis), NEEDS_STATIC_SIZE) for axis in (2, 3))
     require(height >= 4 and np.isfinite(layer.weights).all())
     tile = int(patch.choose("2", "4", default=KEEP))
     tiles = -(-height // tile)

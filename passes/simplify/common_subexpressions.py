@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser import (
+    Array,
     Context,
     DataType,
     Model,
@@ -15,18 +16,18 @@ from fuser import (
     Pass,
     Value,
     attribute_key,
-    constant,
-    contents,
     graphs,
     is_constant,
     is_pure,
     is_used,
+    may_be_declared_wrongly,
     name_of,
+    per_tensor,
     remove_unused,
     require,
     subgraphs,
+    symbolic_values,
 )
-from fuser.graph.shapes.declarations import may_be_declared_wrongly
 
 _FINGERPRINT = 64  # elements
 
@@ -65,7 +66,7 @@ def _may_merge(node: Node) -> bool:
 def _key(node: Node) -> Hashable:
     """Equal for nodes that do the same to the same inputs, or reach the same sizes by any route."""
     output = node.outputs[0]
-    sizes = contents(output) if len(node.outputs) == 1 else None
+    sizes = symbolic_values(output) if len(node.outputs) == 1 else None
     if sizes is not None and None not in (elements := tuple(sizes.flat)):
         return output.dtype, sizes.shape, elements
     present = tuple(bool(value.name) for value in node.outputs)
@@ -77,7 +78,7 @@ def _merge_constants(graph: ir.Graph) -> int:
     for group in _lookalikes(graph):
         firsts: dict[bytes, Value] = {}
         for value in group:
-            first = firsts.setdefault(_digest(value), value)
+            first = firsts.setdefault(_digest(require(value.const_value)), value)
             if first is not value:
                 value.replace_all_uses_with(first)
                 graph.initializers.pop(name_of(value))
@@ -90,15 +91,18 @@ def _lookalikes(graph: ir.Graph) -> Iterator[list[Value]]:
     groups: dict[Hashable, list[Value]] = defaultdict(list)
     for value in graph.initializers.values():
         if is_constant(value) and value.dtype != DataType.STRING and not value.is_graph_output():
-            if "fingerprint" not in value.meta:
-                array = require(constant(value))
-                value.meta["fingerprint"] = array.dtype, array.shape, array.flat[:_FINGERPRINT].tobytes()
-            groups[value.meta["fingerprint"]].append(value)
+            groups[_fingerprint(require(value.const_value))].append(value)
     return (group for group in groups.values() if len(group) > 1)
 
 
-def _digest(value: Value) -> bytes:
-    return hashlib.blake2b(np.ascontiguousarray(require(constant(value))).view(np.uint8).data).digest()
+@per_tensor
+def _fingerprint(array: Array) -> Hashable:
+    return array.dtype, array.shape, array.flat[:_FINGERPRINT].tobytes()
+
+
+@per_tensor
+def _digest(array: Array) -> bytes:
+    return hashlib.blake2b(np.ascontiguousarray(array).view(np.uint8).data).digest()
 
 
 PASS = Pass(

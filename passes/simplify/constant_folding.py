@@ -14,13 +14,12 @@ from fuser import (
     DataType,
     Node,
     Patch,
-    Refusal,
-    RunError,
     Value,
     constant,
     dims,
     is_constant,
     is_op,
+    is_private,
     is_pure,
     is_used,
     move,
@@ -30,10 +29,8 @@ from fuser import (
     rule,
     rule_pass,
     subgraphs,
+    users,
 )
-from fuser.graph.editing import extract
-from fuser.graph.queries import is_private, users
-from fuser.runtime import Runtime
 
 _FREE_BYTES = 1024  # a result this small costs hardly more than its node
 _LARGEST_COPY = 2**24  # bytes; a larger result stays a view of the weight that it rearranges
@@ -132,19 +129,10 @@ def _compute(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
 
 
 def _run(patch: Patch, node: Node, outputs: Sequence[Value]) -> list[Array]:
-    """Ask the CPU provider, whatever the target: its rounding and corner cases are the reference."""
     require(_PLAIN_TYPES.issuperset(value.dtype for value in operands(node)))
     if is_op(node, "Div", "Mod") and (divisor := require(constant(node.inputs[1]))).dtype.kind != "f":
         require(divisor.all(), "it divides by zero")
-    feeds = {name_of(value): constant(value) for value in operands(node)}
-    try:
-        found = (
-            Runtime(threads=1)
-            .load(extract(patch.model, [node], largest_constant=-1), optimized=False)
-            .run(feeds)
-        )
-    except RunError as error:
-        raise Refusal(f"onnxruntime cannot compute it: {error}") from error
+    found = patch.evaluate(node)
     return [found[name_of(value)] for value in outputs]
 
 

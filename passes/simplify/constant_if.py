@@ -6,7 +6,9 @@ from fuser import (
     Node,
     Pass,
     Value,
+    hides_a_misfit,
     infer_model,
+    inherit,
     is_op,
     name_of,
     operand,
@@ -14,8 +16,6 @@ from fuser import (
     scalar,
     walk,
 )
-from fuser.graph.editing import inherit
-from fuser.graph.shapes.inference import hides_a_misfit
 
 
 def inline_known_branches(model: Model, context: Context) -> int:

@@ -1,7 +1,6 @@
 """Constant nodes, as the initializers that runtimes and tools expect weights to be."""
 
-from fuser import Context, Model, Pass, Value, graphs, is_constant, is_op
-from fuser.graph.editing import inherit
+from fuser import Context, Model, Pass, Value, dims, graphs, inherit, is_constant, is_op, set_dims
 
 
 def lift_constants(model: Model, context: Context) -> int:
@@ -12,7 +11,7 @@ def lift_constants(model: Model, context: Context) -> int:
             if not is_constant(old) or old.is_graph_output():
                 continue
             inherit(new := Value(const_value=old.const_value), old)
-            new.meta.update(old.meta)
+            set_dims(new, dims(old))
             old.replace_all_uses_with(new)
             graph.remove(node)
             graph.register_initializer(new)

@@ -6,13 +6,11 @@ import numpy as np
 
 from fuser import (
     LINEAR,
-    Array,
     DataType,
     Op,
     Patch,
-    Refusal,
     Value,
-    constant,
+    count_denormals,
     is_op,
     operand,
     require,
@@ -38,12 +36,6 @@ _GENTLE = (
     "Transpose",
 )
 _FARTHEST = 64  # tensors
-_BLOCK = 2**16  # elements, so that a huge weight is never copied just to be looked at
-
-
-def _has_denormals(weights: Array) -> bool:
-    blocks = np.nditer(weights, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
-    return any(((sizes < _SMALLEST_NORMAL) & (sizes > 0)).any() for sizes in map(np.abs, blocks))
 
 
 def _only_feeds_sums(start: Value) -> bool:
@@ -62,15 +54,11 @@ def _only_feeds_sums(start: Value) -> bool:
 @rule(Op("|".join(LINEAR)))
 def flush_denormals(patch: Patch) -> dict[Value, Value]:
     """Only where a larger weight or bias of the same output, or the sum of a later layer, dwarfs them."""
-    stored = operand(patch.root, 1)
-    require(stored.dtype == DataType.FLOAT and not stored.meta.get("is_flushed"))
-    layer = require(Layer.starting_at(patch.root))
-    if not _has_denormals(require(constant(stored))):
-        stored.meta["is_flushed"] = True
-        raise Refusal
+    layer = require(Layer.starting_at(patch.root, (DataType.FLOAT,)))
+    require(count_denormals(require(operand(patch.root, 1).const_value)) > 0)
     sizes = np.abs(layer.weights)
     largest = sizes.max(tuple(range(1, sizes.ndim)), keepdims=True)
-    is_dwarfed = np.maximum(largest, np.abs(layer.offsets).reshape(largest.shape)) >= _DWARFING
+    is_dwarfed = np.maximum(largest, np.abs(layer.bias_or_zeros).reshape(largest.shape)) >= _DWARFING
     negligible = (sizes < _SMALLEST_NORMAL) & (sizes > 0) & (is_dwarfed | _only_feeds_sums(layer.output))
     require(negligible.any(), "an output has only denormal weights")
     patch.take(*layer.nodes)

@@ -1,7 +1,6 @@
 """Calls of the model's own functions, replaced by their bodies so that other passes can see inside."""
 
-from fuser import Pass
-from fuser.graph.inlining import inline_functions
+from fuser import Pass, inline_functions
 
 PASS = Pass(
     "inline-functions",

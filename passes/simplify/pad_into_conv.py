@@ -5,12 +5,19 @@ import numpy as np
 from fuser import Node, Op, Patch, Value, argument, rank, require, rule, rule_pass
 
 
-@rule(Op("Conv", Op("Pad", "x", name="pad", shared=True), "weights", name="conv"))
+@rule(
+    Op(
+        "Conv",
+        Op("Pad", "x", name="pad", shared=True, mode="constant"),
+        "weights",
+        name="conv",
+        auto_pad=("NOTSET", "VALID"),
+    )
+)
 def fold_pad_into_conv(patch: Patch, x: Value, pad: Node, weights: Value, conv: Node) -> Value:
     """conv(pad(x, p), pads=q) = conv(x, pads=p + q)"""
     fill = argument(pad, "constant_value", argument(pad, "value", 0))
-    require(argument(pad, "mode") == "constant" and not np.any(fill), "it does not pad with zeros")
-    require(argument(conv, "auto_pad") in ("NOTSET", "VALID"), "the Conv chooses its own padding")
+    require(not np.any(fill), "it does not pad with zeros")
     count = require(rank(weights))
     axes, amounts = list(argument(pad, "axes", range(count))), require(argument(pad, "pads"))
     require(len(amounts) == 2 * len(axes) and all(-count <= axis < count for axis in axes))

@@ -8,12 +8,12 @@ from fuser import (
     argument,
     at_least,
     constant,
-    contents,
     dims,
     is_op,
     require,
     rule,
     rule_pass,
+    symbolic_values,
 )
 
 from ..common.reshaping import RESHAPES, reshaped
@@ -33,7 +33,7 @@ def merge_reshapes(patch: Patch, x: Value, first: Node, second: Node) -> Value:
 def skip_reshape(patch: Patch, x: Value, target: Value, reshape: Node) -> Value:
     """A target that copies no size from its input does not care about that input's shape."""
     if not argument(reshape, "allowzero"):
-        sizes = require(contents(target))
+        sizes = require(symbolic_values(target))
         require(all(size == -1 or (size is not None and at_least(size, 1)) for size in sizes.flat))
     return patch.like(reshape, x)
 

@@ -6,7 +6,6 @@ from fuser import (
     Patch,
     Value,
     argument,
-    contents,
     dims,
     is_constant,
     is_op,
@@ -15,6 +14,7 @@ from fuser import (
     require,
     rule,
     rule_pass,
+    symbolic_values,
 )
 
 from ..common.reshaping import constant_target
@@ -44,7 +44,7 @@ def write_known_numbers(patch: Patch) -> Value:
 def constant_reshape_target(patch: Patch, x: Value, target: Value, reshape: Node) -> Value:
     """reshape(x, [shape(x)[0], shape(x)[1], 12, 32]) = reshape(x, [0, 0, 12, 32])"""
     require(not is_constant(target))
-    wanted = require(contents(target)).tolist()
+    wanted = require(symbolic_values(target)).tolist()
     after = require(dims(reshape.outputs[0]))
     return patch.op("Reshape", x, constant_target(dims(x), after, wanted.index(-1) if -1 in wanted else None))
 

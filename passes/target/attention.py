@@ -60,7 +60,7 @@ def fuse_attention(patch: Patch, scores: Value, value: Value, softmax: Node, mer
     fused = patch.op(
         "MultiHeadAttention", q, k, v, None, None, bias, domain=MICROSOFT, num_heads=heads, scale=scale
     )
-    result = patch.op("Reshape", patch.shaped_as(fused, q), [0, 0, heads, width])
+    result = patch.op("Reshape", fused, [0, 0, heads, width])
     patch.choose("fuse", default=KEEP)
     return result
 

@@ -40,7 +40,7 @@ def bias_into_layer(patch: Patch, node: Node, bias: Array) -> Value:
         require(layer.rank == 2 and not _gelu_takes_bias(patch))
         layer = replace(layer, op_type="Gemm")
     shift = Affine(layer.output, np.ones(()), bias.astype(np.float64), ())
-    return layer.then(*shift.per_channel(layer.axis, layer.outputs, layer.rank)).build(patch)
+    return layer.fold_output_affine(*shift.per_channel(layer.axis, layer.outputs, layer.rank)).build(patch)
 
 
 def _gelu_takes_bias(patch: Patch) -> bool:
@@ -61,7 +61,7 @@ def activation_into_gemm(patch: Patch) -> Value:
     patch.take(gemm, *found.nodes)
     settings = attributes(gemm) | {f"activation_{name}": number for name, number in found.settings.items()}
     fused = patch.op("FusedGemm", *gemm.inputs, domain=MICROSOFT, activation=found.kind, **settings)
-    return patch.shaped_as(fused, found.x)
+    return fused
 
 
 def bias_into_gelu(patch: Patch) -> Value:

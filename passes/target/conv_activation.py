@@ -1,11 +1,23 @@
 """Conv, a residual sum and an activation as one FusedConv."""
 
-from fuser import KEEP, Op, Patch, Value, dims, operands, producer, rank, require, rule, rule_pass
+from fuser import (
+    KEEP,
+    Op,
+    Patch,
+    Value,
+    dims,
+    is_constant,
+    operands,
+    producer,
+    rank,
+    require,
+    rule,
+    rule_pass,
+)
 
 from ..common.activations import ENDS, Activation
 from ..common.fused_conv import take_conv, with_activation, with_residual
-
-_STAYS_BLOCKED = ("Add", "Relu", "Sigmoid", "Tanh", "HardSwish", "MaxPool", "AveragePool")
+from ..common.nchwc import STAYS_BLOCKED
 
 
 @rule(Op(ENDS))
@@ -14,7 +26,7 @@ def fuse_activation(patch: Patch) -> Value:
     larger = Activation.around(patch.root)
     require(larger is None or larger.output is found.output)  # the Clip in a spelled-out HardSwish
     fused = with_activation(patch, found)
-    if not patch.context.target.is_cpu:  # CUDA's FusedConv takes a legacy path of cuDNN, which may be slower
+    if not patch.target.is_cpu:  # CUDA's FusedConv takes a legacy path of cuDNN, which may be slower
         patch.choose("fuse", default=KEEP)
     return fused
 
@@ -22,7 +34,7 @@ def fuse_activation(patch: Patch) -> Value:
 @rule(Op("Add", "y", "residual"))
 def fuse_residual(patch: Patch, y: Value, residual: Value) -> Value:
     """A choice: if the residual is not in the blocked layout, onnxruntime takes the whole Conv out of it."""
-    require(patch.context.target.is_cpu and y is not residual)
+    require(patch.target.is_cpu and y is not residual)
     require(dims(y) is not None and dims(y) == dims(residual))
     fused = with_residual(patch, take_conv(patch, y), residual)
     require(len(y.uses()) == 1 and not y.is_graph_output(), "an inner value is needed elsewhere")
@@ -31,8 +43,10 @@ def fuse_residual(patch: Patch, y: Value, residual: Value) -> Value:
 
 
 def _comes_from_conv(value: Value, depth: int = 3) -> bool:
-    if node := producer(value, *_STAYS_BLOCKED):
-        return depth > 0 and all(_comes_from_conv(each, depth - 1) for each in operands(node))
+    if node := producer(value, *STAYS_BLOCKED):
+        return depth > 0 and all(
+            _comes_from_conv(each, depth - 1) for each in operands(node) if not is_constant(each)
+        )
     source = value.producer()
     return source is not None and source.op_type in ("Conv", "FusedConv")
 

@@ -20,12 +20,12 @@ def fuse_hard_sigmoid(patch: Patch) -> Value:
         gate = clipped_line(patch.root, 1.0)
         require(bool(gate.nodes))
     require(gate.kind == "HardSigmoid")
-    if patch.context.target.name == "cpu":
+    if patch.target.name == "cpu":
         return with_activation(patch, gate)
     layer = take_layer(patch, gate.x, "Conv")
     patch.take(*gate.nodes)
     slope, offset = (np.full(layer.outputs, gate.settings[name]) for name in ("alpha", "beta"))
-    return patch.op("Clip", layer.then(slope, offset).build(patch), min=0.0, max=1.0)
+    return patch.op("Clip", layer.fold_output_affine(slope, offset).build(patch), min=0.0, max=1.0)
 
 
 PASS = rule_pass(

@@ -22,7 +22,6 @@ from fuser import (
     rule_pass,
     size_of,
 )
-from fuser.runtime.machine import installed_runtime_has
 
 from ..common.activations import Activation
 from ..common.biased import FLOATS, float_layer, split_bias
@@ -46,7 +45,7 @@ def geglu(patch: Patch, activated: Value, up: Value) -> Value:
     )
     patch.take(*gelu.nodes)
     both, bias = _side_by_side(patch, up, gelu.x)
-    return patch.shaped_as(patch.op("BiasSplitGelu", both, bias, domain=MICROSOFT), up)
+    return patch.op("BiasSplitGelu", both, bias, domain=MICROSOFT)
 
 
 @rule(_PRODUCT)
@@ -54,18 +53,17 @@ def swiglu_of_halves(patch: Patch, activated: Value, up: Value) -> Value:
     """silu(gate) * up = SwiGLU([gate, up]), which saves the Split or the second MatMul"""
     both, bias = _side_by_side(patch, _take_silu(patch, activated, up), up)
     both = patch.op("Add", both, bias) if bias.any() else both
-    return patch.shaped_as(patch.op("SwiGLU", both, domain=MICROSOFT), up)
+    return patch.op("SwiGLU", both, domain=MICROSOFT)
 
 
 @rule(_PRODUCT)
 def swiglu(patch: Patch, activated: Value, up: Value) -> Value:
-    return patch.shaped_as(patch.op("SwiGLU", _take_silu(patch, activated, up), up, domain=MICROSOFT), up)
+    return patch.op("SwiGLU", _take_silu(patch, activated, up), up, domain=MICROSOFT)
 
 
 def _take_silu(patch: Patch, activated: Value, up: Value) -> Value:
     silu = require(Activation.ending_at(activated))
     require(silu.kind == "SiLU" and patch.supports("SwiGLU", up.dtype, MICROSOFT) and up is not activated)
-    require(installed_runtime_has("SwiGLU"), "the installed onnxruntime has no SwiGLU")
     require(bool(dims(up)) and dims(up) == dims(silu.x), "SwiGLU does not broadcast")
     patch.take(*silu.nodes)
     return silu.x
@@ -83,7 +81,7 @@ def _side_by_side(patch: Patch, left: Value, right: Value) -> tuple[Value, Array
     a, b = _projection(patch, left), _projection(patch, right)
     require(a.x is b.x and (a.op_type, a.geometry) == (b.op_type, b.geometry))
     merged = replace(a, weights=np.concatenate([a.weights, b.weights]), bias=None)
-    return merged.build(patch), bias + np.concatenate([a.offsets, b.offsets])
+    return merged.build(patch), bias + np.concatenate([a.bias_or_zeros, b.bias_or_zeros])
 
 
 def _projection(patch: Patch, value: Value) -> Layer:
@@ -96,7 +94,7 @@ def _projection(patch: Patch, value: Value) -> Layer:
         return layer
     patch.take(half[0])
     return replace(
-        layer, weights=np.split(layer.weights, 2)[half[1]], bias=np.split(layer.offsets, 2)[half[1]]
+        layer, weights=np.split(layer.weights, 2)[half[1]], bias=np.split(layer.bias_or_zeros, 2)[half[1]]
     )
 
 

@@ -22,11 +22,11 @@ from fuser import (
 from ..common.biased import split_bias
 
 
-@rule(Op("LayerNormalization", Op("Add", "x", "skip", name="add", shared=True), name="norm"))
+@rule(Op("LayerNormalization", Op("Add", "x", "skip", name="add", shared=True), name="norm", axis=(-1, 2)))
 def fuse_sum_and_norm(patch: Patch, x: Value, skip: Value, add: Node, norm: Node) -> dict[Value, Value]:
     """norm(x + bias + skip), and the sum itself where the next block needs it"""
     require(patch.supports("SkipLayerNormalization", x.dtype, MICROSOFT) and x is not skip)
-    require(rank(x) == 3 and dims(x) == dims(skip) and argument(norm, "axis") in (-1, 2))
+    require(rank(x) == 3 and dims(x) == dims(skip))
     total, gamma, *beta = operands(norm)
     require(all(is_constant(each) and dims(each) == (dims(x) or ())[2:] for each in (gamma, *beta)))
     require(not any(map(is_used, norm.outputs[1:])))
@@ -45,7 +45,7 @@ def fuse_sum_and_norm(patch: Patch, x: Value, skip: Value, add: Node, norm: Node
     )
     patch.choose("fuse", default=KEEP)
     wanted = {norm.outputs[0]: outputs[0]} | ({total: outputs[3]} if len(outputs) > 1 else {})
-    return {old: patch.shaped_as(new, old) for old, new in wanted.items()}
+    return {old: new for old, new in wanted.items()}
 
 
 PASS = rule_pass(

@@ -71,8 +71,8 @@ def check_inference(sketch):
             claims = []
             if fuser.dims(value) is not None:
                 claims += zip(fuser.dims(value), array.shape, strict=True)
-            if fuser.contents(value) is not None:
-                claims += zip(fuser.contents(value).flat, array.flat, strict=True)
+            if fuser.symbolic_values(value) is not None:
+                claims += zip(fuser.symbolic_values(value).flat, array.flat, strict=True)
             for claim, truth in claims:
                 meaning = meanings.setdefault(claim, truth) if isinstance(claim, str) else claim
                 assert claim is None or meaning == truth, (tensor.name, fuser.dims(value), array.shape)

@@ -6,31 +6,23 @@ from collections.abc import Iterable
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from fuser.errors import Refusal, require
-from fuser.graph.operators import MICROSOFT, find_schema
-from fuser.graph.queries import Dim, dims, is_constant, name_of, operands, subgraphs
+from fuser.errors import Refusal
+from fuser.graph.meta import DIMS, HIDDEN_SIZES, INPUT_DIMS, VALUES
+from fuser.graph.operators import find_schema
+from fuser.graph.queries import Dim, dims, is_constant, is_op, name_of, operands, subgraphs
+from fuser.graph.shapes.contrib import infer_contrib
 from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS, is_disputed_slice
 from fuser.graph.shapes.standard import Inferred, PartialDims, infer_outputs
-from fuser.graph.shapes.values import infer_contents, knowledge
-
-INPUT_DIMS = "input_dims"
-"""The key for what is known of an input of an extracted part, from the model that it was cut from."""
-
-_ANY_OPSET = 17
-_SHAPED_LIKE = {
-    "FusedConv": "Conv",
-    "FusedGemm": "Gemm",
-    **dict.fromkeys(("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "SkipLayerNormalization"), "Identity"),
-}
+from fuser.graph.shapes.values import knowledge, propagate_values
 
 
 def infer_model(model: ir.Model) -> None:
     """Infer everything afresh. A pass that edits the graph by hand needs this; rules do not."""
     for value in model.graph.inputs:
-        value.meta["dims"] = value.meta.get(INPUT_DIMS) or _declared_dims(value)
+        DIMS.set(value, INPUT_DIMS.get(value) or _declared_dims(value))
     misfits: list[Node] = []
     _infer_graph(model.graph, model.opset_imports, misfits)
-    model.meta["hidden_sizes"] = _size_computations_before(misfits)
+    HIDDEN_SIZES.set(model, _size_computations_before(misfits))
 
 
 def hides_a_misfit(model: ir.Model, node: Node) -> bool:
@@ -38,7 +30,7 @@ def hides_a_misfit(model: ir.Model, node: Node) -> bool:
 
     onnxruntime loads such a model only as long as it cannot tell that size, so the node must stay as it is.
     """
-    return node.outputs[0].name in model.meta.data.get("hidden_sizes", ())
+    return node.outputs[0].name in (HIDDEN_SIZES.get(model) or ())
 
 
 def _size_computations_before(misfits: list[Node]) -> frozenset[str]:
@@ -59,21 +51,22 @@ def _size_computations_before(misfits: list[Node]) -> frozenset[str]:
 def infer_node(node: Node) -> bool:
     """Refine what is known of the node's outputs. False if the node does not fit its schema."""
     schema = find_schema(node.op_type, node.version, node.domain)
-    if schema is None:
-        _infer_fused(node)
-        return True
-    if node.op_type == "Constant" and (tensor := _constant_tensor(node)) is not None:
+    if is_op(node, "Constant") and (tensor := _constant_tensor(node)) is not None:
         node.outputs[0].const_value = tensor
         _describe_constant(node.outputs[0])
         return True
-    found = _infer_control_flow(node) if subgraphs(node) else infer_outputs(node, schema)
+    found: list[Inferred] | None
+    if schema is None:
+        found = infer_contrib(node, infer_node)
+    else:
+        found = _infer_control_flow(node) if subgraphs(node) else infer_outputs(node, schema)
     if found is None:
         return False
     for value, (kind, shape) in zip(node.outputs, found, strict=False):
         if kind is not None and kind != value.type:  # an equal one may have a denotation
             value.type = kind
         set_dims(value, _refined(node, value, shape))
-    infer_contents(node)
+    propagate_values(node)
     return True
 
 
@@ -101,25 +94,26 @@ def set_dims(value: Value, shape: PartialDims | None) -> None:
     known: PartialDims | None = dims(value)
     if known is None or len(known) != len(shape):
         known = (None,) * len(shape)
-    value.meta["dims"] = tuple(
+    sizes = tuple(
         new if isinstance(new, int) else old if old is not None else new or f"{name_of(value)}:{axis}"
         for axis, (old, new) in enumerate(zip(known, shape, strict=True))
     )
+    DIMS.set(value, sizes)
 
 
 def inherit_facts(new: Value, old: Value) -> None:
     """Give a value what is known of an equal one, in the symbols that the rest of the graph uses."""
     own = dims(new)
     if dims(old) is not None:
-        new.meta["dims"] = dims(old)
+        DIMS.set(new, dims(old))
         set_dims(new, own)
-    inherited, inferred = (value.meta.data.get("contents") for value in (old, new))
+    inherited, inferred = (VALUES.get(value) for value in (old, new))
     if new.const_value is None and knowledge(inherited) >= knowledge(inferred):
-        new.meta["contents"] = inherited
+        VALUES.set(new, inherited)
 
 
 def _knowledge(value: Value) -> tuple[int, int]:
-    return knowledge(dims(value)), knowledge(value.meta.data.get("contents"))
+    return knowledge(dims(value)), knowledge(VALUES.get(value))
 
 
 def _infer_graph(graph: ir.Graph, opsets: dict[str, int], misfits: list[Node]) -> None:
@@ -130,9 +124,9 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int], misfits: list[Node]) -
         node.version = opsets.get(node.domain)
         for body in subgraphs(node):
             _infer_graph(body, opsets, misfits)
-        # What a rule declared of an operator without a schema cannot be inferred again.
-        for value in node.outputs if find_schema(node.op_type, node.version, node.domain) else ():
-            value.meta["dims"] = value.meta["contents"] = None
+        for value in node.outputs:
+            DIMS.set(value, None)
+            VALUES.set(value, None)
         if not infer_node(node) or is_disputed_slice(node):
             misfits.append(node)
 
@@ -145,7 +139,7 @@ def _constant_tensor(node: Node) -> ir.TensorProtocol | None:
 def _describe_constant(value: Value) -> None:
     assert value.const_value is not None
     value.type = ir.TensorType(value.const_value.dtype)
-    value.meta["dims"] = value.const_value.shape.numpy()
+    DIMS.set(value, tuple(value.const_value.shape.numpy()))
 
 
 def _declared_dims(value: Value) -> tuple[Dim, ...] | None:
@@ -176,23 +170,6 @@ def _refined(node: Node, value: Value, shape: PartialDims | None) -> PartialDims
         return ours
     first, second = (ours, shape) if overrules else (shape, ours)
     return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
-
-
-def _infer_fused(node: Node) -> None:
-    """onnxruntime's own operators, as far as each is shaped like a standard one."""
-    plain = _SHAPED_LIKE.get(node.op_type) if node.domain == MICROSOFT else None
-    if plain is None or not node.outputs:
-        return
-    schema = require(find_schema(plain, _ANY_OPSET))
-    kept = [attribute for name, attribute in node.attributes.items() if name in schema.attributes]
-    twin = Node("", plain, node.inputs[: schema.max_input], kept, version=_ANY_OPSET)
-    output, answer = node.outputs[0], twin.outputs[0]
-    answer.name = output.name
-    infer_node(twin)
-    output.type = answer.type or output.type
-    set_dims(output, dims(answer))
-    for index in range(len(twin.inputs)):
-        twin.replace_input_with(index, None)
 
 
 def _infer_control_flow(node: Node) -> list[Inferred]:

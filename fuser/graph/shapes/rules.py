@@ -27,7 +27,7 @@ from fuser.graph.shapes.symbols import (
     product,
     subtract,
 )
-from fuser.graph.shapes.values import contents
+from fuser.graph.shapes.values import symbolic_values
 
 TO_THE_END = 2**31 - 1
 """No axis is longer, so a Slice that ends here or later takes all the rest."""
@@ -40,7 +40,7 @@ def _dims(node: Node, index: int = 0) -> Dims:
 
 def _elements(value: Value) -> list[Any]:
     """A vector's elements, with None for those that are not known."""
-    if (found := contents(value)) is not None:
+    if (found := symbolic_values(value)) is not None:
         return list(found.flat)
     shape = require(dims(value))
     length = shape[0] if shape else 1
@@ -176,7 +176,7 @@ def is_disputed_slice(node: Node) -> bool:
     """Whether it runs backwards to the largest integer: nothing to ONNX, and all to onnxruntime's kernel."""
     if node.op_type != "Slice" or len(node.inputs) < 5:
         return False
-    ends, steps = (np.ravel(contents(node.inputs[index])) for index in (2, 4))  # type: ignore[arg-type]
+    ends, steps = (np.ravel(symbolic_values(node.inputs[index])) for index in (2, 4))  # type: ignore[arg-type]
     pairs = zip(ends, steps, strict=False)
     return any(end in (TO_THE_END, 2**63 - 1) and isinstance(step, int) and step < 0 for end, step in pairs)
 
@@ -323,10 +323,10 @@ def _float_range(node: Node) -> PartialDims:
     return (None if narrow == wide else derived(name_of(node.outputs[0])),)
 
 
-Rule = Callable[[Node], PartialDims | None]
+ShapeRule = Callable[[Node], PartialDims | None]
 """Gives None if not even the rank can be known, and refuses if it has no opinion."""
 
-GAP_FILLERS: dict[str, Rule] = {
+GAP_FILLERS: dict[str, ShapeRule] = {
     **dict.fromkeys(BROADCASTING, _elementwise),
     "ConstantOfShape": lambda node: tuple(_elements(operand(node))),
     "Expand": _expand,
@@ -339,7 +339,7 @@ GAP_FILLERS: dict[str, Rule] = {
 }
 """The first output's dimensions, asked only where ONNX's answer has gaps."""
 
-CORRECTIONS: dict[str, Rule] = {
+CORRECTIONS: dict[str, ShapeRule] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _window),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Concat": _concat,

@@ -1,6 +1,6 @@
-"""What small integer tensors hold, so that computed shapes are as good as constant ones.
+"""Value propagation: what small integer tensors hold, so that computed shapes are as good as constant ones.
 
-Contents are arrays of Python objects: a number, a symbol, or None for an element that is not known.
+They are arrays of Python objects: a number, a symbol, or None for an element that is not known.
 """
 
 import math
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from fuser.errors import Refusal, require
+from fuser.graph.meta import VALUES
 from fuser.graph.operators import argument
 from fuser.graph.queries import Array, Dim, constant, dims, is_constant, operand
 from fuser.graph.shapes import symbols
@@ -26,11 +27,11 @@ _RANGES = {
 }
 
 
-def contents(value: Value | None) -> Array | None:
+def symbolic_values(value: Value | None) -> Array | None:
     """The elements of a small integer or boolean tensor, if any of them is known."""
     if value is None:
         return None
-    found: Array | None = value.meta.data.get("contents")
+    found = VALUES.get(value)
     if found is None and is_constant(value) and _is_followed(value):
         found = require(constant(value)).astype(object)
     return found
@@ -38,14 +39,14 @@ def contents(value: Value | None) -> Array | None:
 
 def known_numbers(value: Value) -> Array | None:
     """A computed tensor's numbers, if they are the same on every run."""
-    found = value.meta.data.get("contents")
+    found = VALUES.get(value)
     if found is None or value.dtype is None or not all(isinstance(each, int) for each in found.flat):
         return None
     numbers: Array = found.astype(value.dtype.numpy())
     return numbers
 
 
-def infer_contents(node: Node) -> None:
+def propagate_values(node: Node) -> None:
     """Add to what is known of the elements of a node's output, once its dimensions are inferred."""
     output = node.outputs[0]
     if node.domain or node.op_type not in _FOLLOWED or not _is_followed(output):
@@ -57,8 +58,8 @@ def infer_contents(node: Node) -> None:
     allowed = _RANGES[require(output.dtype)]
     if found.shape != dims(output) or any(isinstance(n, int) and n not in allowed for n in found.flat):
         return
-    if knowledge(found) > knowledge(output.meta.data.get("contents")):
-        output.meta["contents"] = found
+    if knowledge(found) > knowledge(VALUES.get(output)):
+        VALUES.set(output, found)
 
 
 def knowledge(elements: Any) -> int:
@@ -92,7 +93,7 @@ def _evaluate(node: Node) -> Any:
 
 
 def _elements(value: Value) -> Array:
-    if (found := contents(value)) is not None:
+    if (found := symbolic_values(value)) is not None:
         return found
     require(_is_followed(value))
     shape: Any = dims(value)

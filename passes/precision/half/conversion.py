@@ -13,6 +13,7 @@ from fuser import (
     Value,
     dims,
     graphs,
+    inherit,
     is_constant,
     is_op,
     is_used,
@@ -20,10 +21,9 @@ from fuser import (
     operand,
     producer,
     remove_unused,
+    set_dims,
     walk,
 )
-from fuser.graph.editing import inherit
-from fuser.graph.shapes import set_dims
 
 from .signatures import FLOAT, HalfSignature
 

@@ -2,9 +2,21 @@
 
 from collections.abc import Iterator
 
-from fuser import MICROSOFT, Context, DataType, Model, Op, Options, Pass, Patch, Value, require, rule
-from fuser.graph.queries import label
-from fuser.rewriting.driver import Rewriter
+from fuser import (
+    MICROSOFT,
+    Context,
+    DataType,
+    Model,
+    Op,
+    Options,
+    Pass,
+    Patch,
+    Rewriter,
+    Value,
+    label,
+    require,
+    rule,
+)
 
 from ...common.fused_gelu import ENDS, fused_gelu, gelu_ending_at
 from .conversion import key_of

@@ -5,9 +5,8 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypedDict
 
-from fuser import Context, DataType, Model, Node, RunError, walk
+from fuser import Context, DataType, Model, Node, RunError, clone, walk
 from fuser.accuracy.search import search
-from fuser.graph.names import clone
 
 from .conversion import convert, key_of
 from .islands import around_layers, in_groups, weight_count

@@ -8,6 +8,6 @@ from .signatures import RECTIFIERS
 @rule(Op("|".join(RECTIFIERS), "x", name="node"))
 def spell_out_rectifier(patch: Patch, x: Value, node: Node) -> Value:
     """prelu(x, slope) = relu(x) + slope * min(x, 0), which rounds alike since one term is always zero"""
-    require(not patch.context.target.runs(node))
+    require(not patch.target.runs(node))
     slope = optional_operand(node, 1) or argument(node, "alpha")
     return patch.op("Add", patch.op("Relu", x), patch.op("Mul", patch.op("Min", x, 0.0), slope))

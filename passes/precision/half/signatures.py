@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from fuser import MICROSOFT, Context, DataType, Node, Value, is_op, operands, subgraphs
-from fuser.graph.operators import find_schema
+from fuser import MICROSOFT, Context, DataType, Node, Value, find_schema, is_op, operands, subgraphs
 
 FLOAT = ir.TensorType(DataType.FLOAT)
 RECTIFIERS = ("PRelu", "LeakyRelu")

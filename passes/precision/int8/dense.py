@@ -98,7 +98,7 @@ def _folded(patch: Patch, x: Value, factor: Array, offset: Array) -> Value | Non
         return _folded(patch, value, factor, added) if is_private else None
 
     if (layer := Layer.ending_at(x)) and not layer.kernel and len(operand(layer.nodes[0], 1).uses()) == 1:
-        return layer.then(factor, offset).build(patch)
+        return layer.fold_output_affine(factor, offset).build(patch)
     if is_op(node, "LayerNormalization") and argument(node, "axis") in (-1, (rank(x) or 0) - 1):
         gamma = private(operand(node, 1), no_offset) if constant(operand(node, 1)) is not None else None
         bias = optional_operand(node, 2) or patch.constant(no_offset, x.dtype)

@@ -30,9 +30,9 @@ def round_layer(
 ) -> Rounded:
     """The layer for the input `(x - shift) / steps`, both being given for each channel."""
     shift = np.zeros_like(steps) if shift is None else shift
-    layer = replace(layer.with_input_scale(steps), bias=layer.offsets + layer.response(shift))
+    layer = replace(layer.with_input_scale(steps), bias=layer.bias_or_zeros + layer.response(shift))
     exact = layer.weights.reshape(layer.groups, layer.outputs // layer.groups, -1)
-    bias = layer.offsets.reshape(layer.groups, -1)
+    bias = layer.bias_or_zeros.reshape(layer.groups, -1)
     scale = np.maximum(np.abs(exact).max(-1) / limit, np.abs(bias) / _LARGEST_BIAS)
     scale[scale < np.finfo(np.float32).tiny] = 1.0
     wanted = exact / scale[..., None]

@@ -57,7 +57,7 @@ class Kernels:
         scale = self._floats((rounded.scale / grid.profile / x.grid.step).clip(1e-30, 1e30))
         zeros = np.zeros(layer.outputs, np.int8)
         bias = np.rint(rounded.bias / rounded.scale).astype(np.int32)
-        if self._patch.context.target.is_cpu:
+        if self._patch.target.is_cpu:
             read, written = self._operands(x.grid.step, x.grid.zero), self._operands(grid.step, grid.zero)
             inputs = (x.value, *read, rounded.weights, scale, zeros, *written, bias)
             return Bytes(self._op("QLinearConv", *inputs, **settings), grid)

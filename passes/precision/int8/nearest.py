@@ -67,7 +67,7 @@ def resize_plane_by_plane(patch: Patch, x: Value) -> Value:
     """
     factor, other = require(Upsampling.of(patch.root.outputs[0])).factors
     count = require(size_of(x, 1))
-    require(patch.context.target.is_cpu and count > 1 and factor == other and factor in (2, 4, 8, 16))
+    require(patch.target.is_cpu and count > 1 and factor == other and factor in (2, 4, 8, 16))
     require(x.producer() is not None)
     planes = patch.op("Reshape", x, [-1, 1, 0, 0])
     for _ in range(factor.bit_length() - 1):

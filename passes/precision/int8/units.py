@@ -137,7 +137,7 @@ def _starting_at(node: Node) -> Unit | None:
     if last is None or ramp is None or (unit.layer is None and ramp[:2] != (1, 0)):
         return unit
     alpha, beta, ceiling = ramp
-    layer = unit.layer and unit.layer.then(np.full(unit.layer.outputs, alpha), np.array(beta))
+    layer = unit.layer and unit.layer.fold_output_affine(np.full(unit.layer.outputs, alpha), np.array(beta))
     return replace(unit, nodes=(*unit.nodes, last), layer=layer, ceiling=ceiling)
 
 
@@ -149,7 +149,7 @@ def _checked(readings: Iterator[Unit]) -> Iterator[Unit]:
             require(len(counts) <= 1 or unit.kind in (Kind.CONV, Kind.CONCAT))
             if layer := unit.layer:
                 require(layer.weights[0].size <= _LONGEST_SUM)
-                require(np.isfinite(layer.weights).all() and np.isfinite(layer.offsets).all())
+                require(np.isfinite(layer.weights).all() and np.isfinite(layer.bias_or_zeros).all())
             yield unit
     except Refusal:
         return

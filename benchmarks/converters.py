@@ -1,5 +1,7 @@
-"""onnxruntime's own quantizer and fp16 converter, set up as its documentation advises."""
+"""onnxruntime's own quantizers and fp16 converter, and NNCF, set up as their documentation advises."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,22 +11,28 @@ import onnx
 from models.feeds import Feed
 
 _PER_CHANNEL_OPSET = 13
+_STEM_CONVS = 2
 
 
 def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> None:
-    """Static for images, and dynamic for models that read tokens."""
+    """Static for convolutional networks, and dynamic for the others."""
     from onnxruntime import quantization
     from onnxruntime.quantization.shape_inference import quant_pre_process
 
     model = onnx.load(source)
     if max(each.version for each in model.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+    counts = Counter(node.op_type for node in model.graph.node)
     prepared = destination.with_suffix(".prepared.onnx")
     onnx.save(model, destination)
     quant_pre_process(destination, prepared, skip_symbolic_shape=True)
-    if all(array.dtype.kind == "i" for array in samples[0].values()):
+    if counts["Conv"] <= _STEM_CONVS:
         quantization.quantize_dynamic(
-            prepared, destination, op_types_to_quantize=["MatMul"], per_channel=True
+            prepared,
+            destination,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            extra_options={"EnableSubgraph": True},
         )
         return
     pending = iter(samples)
@@ -32,6 +40,19 @@ def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> N
     quantization.quantize_static(
         prepared, destination, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
     )
+
+
+def run_nncf(source: Path, destination: Path, samples: Sequence[Feed]) -> None:
+    """Writes a model for OpenVINO, whose name ends in .xml."""
+    os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}  # both turn telemetry off
+    import nncf
+    import openvino
+
+    model = openvino.Core().read_model(source)
+    attends = sum(node.get_type_name() == "Softmax" for node in model.get_ops()) > 2
+    kind = nncf.ModelType.TRANSFORMER if attends else None
+    quantized = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=kind)
+    openvino.save_model(quantized, destination, compress_to_fp16=False)
 
 
 def run_half_converter(source: Path, destination: Path) -> None:

@@ -1,101 +1,136 @@
-"""python -m benchmarks.precision: speed, size and agreement in int8 or fp16, beside onnxruntime's tools."""
+"""python -m benchmarks.precision: speed, size and answers in a lower precision, beside other quantizers."""
 
 import argparse
 import sys
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
-from models.agreement import map_iou
-from models.feeds import Feed
-from models.zoo import ZOO, ZooModel
+from models.agreement import Run, accuracy
+from models.trained import ZooModel
 
-from .converters import run_half_converter, run_quantizer
-from .runtimes import load_onnxruntime
-from .selection import HELD_OUT_SEED, TOOL_SEED
+from .converters import run_half_converter, run_nncf, run_quantizer
+from .runtimes import Runner, load_onnxruntime, load_openvino
+from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
 from .timing import describe_machine, paired_speedup, time_rounds
 from .tools import Tool, attempt, run_fuser, time_tool
 
-TOOL_SAMPLES, HELD_OUT_SAMPLES, HELD_OUT_MAPS = 32, 200, 24
-ORIGINAL, FUSER, PEER = "original", "fuser", "onnxruntime"
+TOOL_SAMPLES, FEWEST_HELD_OUT, RUNS = 32, 16, 3
+HELD_OUT_SECONDS, HELD_OUT_BYTES = 12, 2**29
+ORIGINAL, FUSER, QUANTIZER, NNCF = "original", "fuser", "onnxruntime", "NNCF"
 
 
 class Figures(NamedTuple):
-    speed: float | None = None
-    agreement: float | None = None
-    size: float | None = None
-    seconds: float | None = None
+    speeds: dict[int, float]
+    """By the number of threads."""
+    answers: str
+    size: float
+    seconds: float
 
 
-def tools_for(samples: list[Feed], arguments: argparse.Namespace) -> dict[str, Tool]:
-    fuser = partial(run_fuser, samples=samples, precision=arguments.precision, threads=arguments.threads)
+def tools_for(subject: Subject, arguments: argparse.Namespace) -> dict[str, Tool]:
+    samples = subject.tool_samples(TOOL_SAMPLES)
+    options = {"precision": arguments.precision, "target": arguments.target, "threads": arguments.threads[0]}
+    fuser = partial(run_fuser, samples=samples, **options)
     tools: dict[str, Tool] = {FUSER: fuser}
     if arguments.without:
         tools[f"without {arguments.without}"] = partial(fuser, skip=[arguments.without])
-    if arguments.peer:
-        is_int8 = arguments.precision == "int8"
-        tools[PEER] = partial(run_quantizer, samples=samples) if is_int8 else run_half_converter
+    if arguments.peers and arguments.precision == "int8":
+        tools |= {
+            QUANTIZER: partial(run_quantizer, samples=samples),
+            NNCF: partial(run_nncf, samples=samples),
+        }
+    elif arguments.peers and arguments.precision == "fp16":
+        tools[QUANTIZER] = run_half_converter
     return tools
 
 
-def measure(name: str, model: ZooModel, scratch: Path, arguments: argparse.Namespace) -> dict[str, Figures]:
+def load(path: Path, threads: int) -> Runner:
+    return (load_openvino if path.suffix == ".xml" else load_onnxruntime)(path, threads)
+
+
+def held_out_count(model: ZooModel, original: Runner, most: int) -> int:
+    """Fewer for a model that is slow or has large inputs or outputs."""
+    (feed,) = model.feeds(1, HELD_OUT_SEED)
+    seconds = median(time_rounds({ORIGINAL: partial(original, feed)}, 0)[ORIGINAL])
+    size = sum(each.nbytes for each in (*feed.values(), *original(feed)))
+    return int(max(FEWEST_HELD_OUT, min(most, HELD_OUT_SECONDS / seconds, HELD_OUT_BYTES / size)))
+
+
+def judged(model: ZooModel, expected: Run, actual: Run, int4: bool) -> str:
+    """The agreement, the accuracy where there are labels, and whether that counts as keeping the answers."""
     assert model.agreement is not None
-    is_map = getattr(model.agreement, "func", model.agreement) is map_iou
-    feeds = model.feeds(HELD_OUT_MAPS if is_map else HELD_OUT_SAMPLES, HELD_OUT_SEED)
-    original = model.path()
-    runners = {ORIGINAL: load_onnxruntime(original, arguments.threads)}
-    expected = list(map(runners[ORIGINAL], feeds))
-    found = {}
-    for label, tool in tools_for(model.feeds(TOOL_SAMPLES, TOOL_SEED), arguments).items():
-        path, found[label] = scratch / f"{label}.onnx", Figures()
-        seconds = attempt(f"{name}: {label}", time_tool, tool, original, path)
-        if seconds and (runner := attempt(f"{name}: {label}", load_onnxruntime, path, arguments.threads)):
-            runners[label] = runner
-            agreement = model.agreement(expected, list(map(runner, feeds)))
-            found[label] = Figures(None, agreement, path.stat().st_size / original.stat().st_size, seconds)
-    rounds = time_rounds({label: partial(run, feeds[0]) for label, run in runners.items()}, arguments.seconds)
-    for label in found.keys() & rounds.keys():
-        found[label] = found[label]._replace(speed=paired_speedup(rounds[ORIGINAL], rounds[label]))
+    labels = model.labels(len(expected), HELD_OUT_SEED)
+    text = f"{model.agreement(expected, actual):.4g}"
+    text += f"; {accuracy(actual, labels):.3f} of {accuracy(expected, labels):.3f}" if labels else ""
+    return text + ("" if model.kept(expected, actual, labels, int4=int4) else " (lost)")
+
+
+def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> dict[str, Figures | None]:
+    model, original, tools = subject.model, subject.original(scratch), tools_for(subject, arguments)
+    assert isinstance(model, ZooModel)
+    reference = load(original, arguments.threads[-1])
+    feeds = model.feeds(held_out_count(model, reference, arguments.count), HELD_OUT_SEED)
+    expected, files = list(map(reference, feeds)), {ORIGINAL: original}
+
+    def run_tool(label: str) -> Figures:
+        (scratch / label).mkdir()
+        path = scratch / label / ("model.xml" if label == NNCF else "model.onnx")
+        seconds = time_tool(tools[label], original, path)
+        actual = list(map(load(path, arguments.threads[-1]), feeds))
+        files[label] = path
+        answers = judged(model, expected, actual, arguments.precision == "int4")
+        return Figures({}, answers, path.stat().st_size / original.stat().st_size, seconds)
+
+    found = {label: attempt(f"{subject.name}: {label}", run_tool, label) for label in tools}
+    for threads in arguments.threads:
+        runners = {label: partial(load(path, threads), feeds[0]) for label, path in files.items()}
+        runs = [time_rounds(runners, arguments.seconds / RUNS) for _ in range(RUNS)]
+        for label, figures in found.items():
+            if figures:
+                figures.speeds[threads] = median(paired_speedup(run[ORIGINAL], run[label]) for run in runs)
+    print(f"{subject.name}, judged on {len(feeds)} inputs: {found}", file=sys.stderr)
     return found
 
 
-def table(results: dict[str, dict[str, Figures]]) -> str:
-    templates = {"speed": "{:.2f}", "agreement": "{:.4f}", "size": "{:.2f}", "seconds": "{:.0f}"}
-    rows = [
-        {"Model": name}
-        | {
-            f"{label} {column}": cell(getattr(figures, column), template)
-            for column, template in templates.items()
-            for label, figures in by_tool.items()
-        }
-        for name, by_tool in results.items()
-    ]
-    means = {
-        f"{label} speed": geometric_mean_cell([by_tool[label].speed for by_tool in results.values()])
-        for label in next(iter(results.values()))
-    }
+def table(results: dict[str, dict[str, Figures | None]], thread_counts: list[int]) -> str:
+    rows, speeds = [], defaultdict[str, list[float | None]](list)
+    for name, by_tool in results.items():
+        rows.append(row := {"Model": name})
+        for label, figures in by_tool.items():
+            for threads in thread_counts:
+                speeds[column := f"{label}, {threads}"].append(figures.speeds[threads] if figures else None)
+                row[column] = cell(speeds[column][-1])
+            row[f"{label}'s answers"] = figures.answers if figures else cell(None)
+            if figures and label == FUSER:
+                row |= {"Size": cell(figures.size), "Seconds": cell(figures.seconds, "{:.0f}")}
+    means = {column: geometric_mean_cell(each) for column, each in speeds.items()}
     return markdown_table([*rows, {"Model": "**Geometric mean**"} | means])
 
 
 def main() -> int:
-    models = {name: model for name, model in ZOO.items() if model.agreement}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.precision")
-    parser.add_argument("precision", choices=["int8", "fp16"])
-    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate")
+    parser.add_argument("precision", choices=["int8", "int4", "fp16"])
+    add_selection_arguments(parser)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="fuser tunes for the first")
+    parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
+    parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate and thread count")
+    parser.add_argument("--count", type=int, default=500, help="the most inputs to judge the answers on")
     parser.add_argument("--without", metavar="PASS", help="also run fuser without this pass")
-    parser.add_argument("--no-peer", dest="peer", action="store_false")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
     arguments = parser.parse_args()
     results = {}
-    for number, name in enumerate(arguments.models, 1):
-        print(f"[{number}/{len(arguments.models)}] {name}", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as scratch:
-            results[name] = measure(name, models[name], Path(scratch), arguments)
-    print(f"{arguments.precision} over the fp32 original on {describe_machine()}.\n\n{table(results)}")
-    return int(any(by_tool[FUSER].speed is None for by_tool in results.values()))
+    for subject in selected_subjects(parser, arguments):
+        if isinstance(subject.model, ZooModel) and subject.model.agreement:
+            with tempfile.TemporaryDirectory() as scratch:
+                results[subject.name] = measure(subject, Path(scratch), arguments)
+    print(f"{arguments.precision} over the fp32 original on {describe_machine()}, by tool and threads.\n")
+    print(table(results, arguments.threads))
+    return int(any(by_tool[FUSER] is None for by_tool in results.values()))
 
 
 if __name__ == "__main__":

@@ -39,4 +39,4 @@ def load_openvino(path: Path, threads: int) -> Runner:
         "ENABLE_CPU_PINNING": False,
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=True).to_tuple())
+    return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=False).to_tuple())

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from models.breadth import BREADTH
+from models import catalogue
+from models.feeds import Feed
 from models.samples import SAMPLES, Sample
-from models.zoo import ZOO, ZooModel
+from models.trained import ZooModel
 
-SETS: dict[str, Mapping[str, ZooModel | Sample]] = {"zoo": ZOO, "breadth": BREADTH, "samples": SAMPLES}
+SETS: dict[str, Mapping[str, ZooModel | Sample]] = {**catalogue.SETS, "samples": SAMPLES}
 # What a tool is given, and what it is judged on.
 TOOL_SEED, HELD_OUT_SEED = 0, 1
 
@@ -27,14 +28,19 @@ class Subject:
         path.write_bytes(self.model.build().SerializeToString())
         return path
 
+    def tool_samples(self, count: int) -> list[Feed]:
+        """What a tool is given. For a decoder these are prompts and cached steps, as in an application."""
+        usage = self.model.usage if isinstance(self.model, ZooModel) else None
+        return (usage or self.model).feeds(count, TOOL_SEED)
+
 
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="models of the set (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="models of any set (default: all of --set)")
     parser.add_argument("--set", choices=SETS, default="zoo")
 
 
 def selected_subjects(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Subject]:
-    models = SETS[arguments.set]
+    models = {**catalogue.MODELS, **SETS[arguments.set]}
     if unknown := [name for name in arguments.names if name not in models]:
-        parser.error(f"no {', '.join(unknown)} in --set {arguments.set}; choose from {', '.join(models)}")
-    return [Subject(name, models[name]) for name in arguments.names or models]
+        parser.error(f"no model {', '.join(unknown)}; choose from {', '.join(models)}")
+    return [Subject(name, models[name]) for name in arguments.names or SETS[arguments.set]]

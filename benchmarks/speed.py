@@ -14,7 +14,7 @@ from models.feeds import Feed
 
 from .error import largest_error
 from .runtimes import Runner, load_onnxruntime, load_openvino
-from .selection import HELD_OUT_SEED, TOOL_SEED, Subject, add_selection_arguments, selected_subjects
+from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
 from .timing import describe_machine, is_noisy, paired_speedup, time_rounds
 from .tools import PEERS, Tool, attempt, run_fuser, time_tool
@@ -53,7 +53,7 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
 def tools_for(subject: Subject, arguments: argparse.Namespace) -> dict[str, Tool]:
     fuser = partial(
         run_fuser,
-        samples=subject.model.feeds(TOOL_SAMPLES, TOOL_SEED),
+        samples=subject.tool_samples(TOOL_SAMPLES),
         threads=arguments.threads[0],
         target=arguments.target,
         tune=arguments.tune,

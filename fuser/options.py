@@ -16,8 +16,8 @@ Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 Progress = Callable[[str], None]
 """Receives a short line on what is being done now."""
 
-METRICS = ("auto", "max", "cosine", "top1", "iou")
-PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+METRICS = ("auto", "max", "cosine", "top1", "iou", "kl")
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Options:
     full_range_weights: bool = False
     metric: str | Metric = "auto"
     tolerance: float | None = None
+    time_limit: float = 240.0
     opset: int | None = None
     tune: bool = True
     plan: PathLike | None = None
@@ -53,6 +54,8 @@ class Options:
             raise InputError.unknown("metric", self.metric, METRICS)
         if self.tolerance is not None and not self.tolerance >= 0:
             raise InputError("--tolerance must be a number of at least 0")
+        if not self.time_limit >= 0:
+            raise InputError("--time-limit must be a number of seconds")
         TARGETS[self.target].check_precision(self.precision)
         if self.threads is not None and self.threads < 1:
             raise InputError("--threads must be at least 1")
@@ -72,6 +75,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "precision": (str, "a name"),
     "plan": (str | os.PathLike, "a path"),
     "tolerance": (Real, "a number"),
+    "time_limit": (Real, "a number of seconds"),
     "opset": (Integral, "a whole number"),
     "threads": (Integral, "a whole number"),
 } | {each.name: (Integral, "True or False") for each in fields(Options) if each.type is bool}

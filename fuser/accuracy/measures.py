@@ -1,159 +1,129 @@
-"""Ways to compare one output of two models on one sample.
+"""Ways to measure how far a candidate's outputs are from the original's.
 
-Each gives a `Share`, so that samples of different sizes pool into one figure.
+Each gives some terms for one sample. Terms add up over the samples, and their sums give the error.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
 from fuser.graph.queries import Array
 
-_TINY = 1e-30
-_SCORE_THRESHOLDS = (0.2, 0.6)
-_CLOSEST_CALLS = 3
+TINY = 1e-30
+SCORE_THRESHOLDS = (0.2, 0.6)
+"""Between these, people set the threshold of a score."""
+Outputs = Mapping[str, Array]
+Terms = tuple[float, ...]
+Compare = Callable[[Array, Array], Terms]
 
 
-class Share(NamedTuple):
-    """`wrong` out of `total`."""
+def ratio(wrong: float, total: float) -> float:
+    return wrong / total if total > 0 else np.inf if wrong else 0.0
 
-    wrong: float
-    total: float = 1.0
+
+def finite_part(array: Array) -> Array:
+    """The array with zeros for NaN, and with its finite extremes, less or plus a margin, for infinities."""
+    if array.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+        return array
+    low, high = array.min(where=finite, initial=0), array.max(where=finite, initial=0)
+    return np.asarray(np.nan_to_num(array, neginf=low - 20, posinf=high + 20))
 
 
 @dataclass(frozen=True)
 class Measure:
-    """The error is `weight * pooled share ** exponent`."""
-
-    compare: Callable[[Array, Array], Share]
-    weight: float = 1.0
-    exponent: float = 1.0
+    outputs: tuple[str, ...]
+    terms: Callable[[Outputs, Outputs], Terms]
+    error: Callable[..., float] = ratio
+    """Takes the sum of each term."""
+    order: int = 1
+    """2 if the error grows with the square of a disturbance, and 1 if in proportion to it."""
     worst_case: bool = False
-    """Take the worst sample instead of the pool."""
-    caution: float = 1.0
-    """How far under the tolerance to aim, for a figure that chance moves on the user's own inputs."""
-    quadratic: bool = False
-    """Whether the error grows with the square of a disturbance, not in proportion to it."""
+    """Take the worst sample instead of all together."""
     advisory: bool = False
-    """It steers the search, and the final check ignores it. With no `caution` it only ranks the nodes."""
+    """It only ranks the nodes, for a metric that moves in steps."""
+
+    @staticmethod
+    def of(output: str, compare: Compare, weight: float = 1.0) -> "Measure":
+        """`weight` times the ratio of two terms of one output, whose shape must not change."""
+
+        def terms(want: Outputs, got: Outputs) -> Terms:
+            return compare(want[output], got[output])
+
+        return Measure((output,), terms, lambda wrong, total: weight * ratio(wrong, total))
+
+    def through(self, view: Callable[[Array], Array]) -> "Measure":
+        """The same measure of a view of its outputs."""
+
+        def terms(want: Outputs, got: Outputs) -> Terms:
+            return self.terms(*({name: view(side[name]) for name in self.outputs} for side in (want, got)))
+
+        return replace(self, terms=terms)
 
 
-def largest_error(want: Array, got: Array) -> Share:
-    return Share(np.abs(want - got).max(initial=0), max(np.abs(want).max(initial=0), _TINY))
+def largest_error(want: Array, got: Array) -> Terms:
+    return np.abs(want - got).max(initial=0), max(np.abs(want).max(initial=0), TINY)
 
 
-def mismatches(want: Array, got: Array) -> Share:
-    return Share(_count(want != got), want.size)
+def mismatches(want: Array, got: Array) -> Terms:
+    return int(np.count_nonzero(want != got)), want.size
 
 
-def cosine_distance(want: Array, got: Array) -> Share:
-    """Of each row along the last axis."""
-    want, got = (np.atleast_1d(each).astype(np.float64) for each in (want, got))
-    norms = np.linalg.norm(want, axis=-1) * np.linalg.norm(got, axis=-1)
-    cosines = np.where(norms > 0, (want * got).sum(-1) / np.maximum(norms, _TINY), (want == got).all(-1))
-    return Share(max((1 - cosines).sum(), 0), cosines.size)
-
-
-def row_distance(want: Array, got: Array) -> Share:
-    """The cosine distance where rows keep their length, and more where they don't."""
-    errors, lengths = (np.square(each, dtype=np.float64).sum(-1) for each in (want - got, want))
-    return Share((errors / np.maximum(2 * lengths, 0.01 * lengths.mean() + _TINY)).sum(), lengths.size)
-
-
-def squared_error(want: Array, got: Array, centre: float) -> Share:
-    """Over the spread around `centre`, so that a large common offset hides nothing."""
-    error, spread, size = (np.square(x, dtype=np.float64).sum() for x in (want - got, want - centre, want))
-    return Share(error, max(spread, 0.01 * size, _TINY))
-
-
-def missed_overlap(want: Array, got: Array, threshold: float) -> Share:
-    wanted, found = want > threshold, got > threshold
-    return Share(_count(wanted ^ found), _count(wanted | found))
-
-
-def missed_overlap_at_any_threshold(want: Array, got: Array, peak: float) -> Share:
-    """`missed_overlap` averaged over the thresholds that people use, which makes it smooth."""
-    low, high = (peak * each for each in _SCORE_THRESHOLDS)
-    wanted, found = ((np.clip(each, low, high) - low) / (high - low) for each in (want, got))
-    return Share(np.abs(wanted - found).sum(), np.maximum(wanted, found).sum())
-
-
-def changed_winners(want: Array, got: Array) -> Share:
+def changed_winners(want: Array, got: Array) -> Terms:
     return mismatches(np.atleast_1d(want).argmax(-1), np.atleast_1d(got).argmax(-1))
 
 
-def changed_symbols(want: Array, got: Array, blank: int, magnified: float = 1.0) -> Share:
-    """Of sequences with blanks, as in CTC, where a symbol that comes a step early or late reads the same.
+def cosine_distance(want: Array, got: Array) -> Terms:
+    """Of each row along the last axis."""
+    want, got = (np.atleast_1d(each).astype(np.float64) for each in (want, got))
+    norms = np.linalg.norm(want, axis=-1) * np.linalg.norm(got, axis=-1)
+    cosines = np.where(norms > 0, (want * got).sum(-1) / np.maximum(norms, TINY), (want == got).all(-1))
+    return max((1 - cosines).sum(), 0), cosines.size
 
-    Errors that are `magnified` show on a few samples what real ones would show on many.
-    """
+
+def row_distance(want: Array, got: Array) -> Terms:
+    """The cosine distance where rows keep their length, and more where they don't."""
+    errors, lengths = (np.square(each, dtype=np.float64).sum(-1) for each in (want - got, want))
+    return (errors / np.maximum(2 * lengths, 0.01 * lengths.mean() + TINY)).sum(), lengths.size
+
+
+def kl_divergence(want: Array, got: Array) -> Terms:
+    """Of each row of logits along the last axis, in nats."""
+    total, rows = 0.0, [each.reshape(-1, want.shape[-1]) for each in np.atleast_1d(want, got)]
+    for start in range(0, len(rows[0]), 16):  # a vocabulary is wide
+        wanted, found = (log_softmax(each[start : start + 16]) for each in rows)
+        total += float((np.exp(wanted) * (wanted - found)).sum(dtype=np.float64))
+    return max(total, 0), len(rows[0])
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+def missed_overlap(want: Array, got: Array, threshold: float) -> Terms:
+    wanted, found = want > threshold, got > threshold
+    return (wanted ^ found).sum(), (wanted | found).sum()
+
+
+def missed_overlap_at_any_threshold(want: Array, got: Array, peak: float) -> Terms:
+    """`missed_overlap` averaged over the thresholds that people use, which makes it smooth."""
+    wanted, found = (presence(each / peak) for each in (want, got))
+    return np.abs(wanted - found).sum(), np.maximum(wanted, found).sum()
+
+
+def presence(scores: Array, lowest: float = SCORE_THRESHOLDS[0]) -> Array:
+    """The share of the usual thresholds, moved to start at `lowest`, that each score passes."""
+    return np.asarray(np.clip((scores - lowest) / (SCORE_THRESHOLDS[1] - SCORE_THRESHOLDS[0]), 0, 1))
+
+
+def changed_symbols(want: Array, got: Array, blank: int) -> Terms:
+    """Of sequences with blanks, as in CTC, where a symbol that comes a step early or late reads the same."""
 
     def text(scores: Array) -> list[int]:
         return [int(symbol) for symbol, _ in groupby(scores.argmax(-1)) if symbol != blank]
 
-    if magnified != 1:
-        got = magnified * _logarithm(got) - (magnified - 1) * _logarithm(want)
     matchers = [SequenceMatcher(None, text(a), text(b), False) for a, b in zip(want, got, strict=True)]
-    return Share(sum(1 - each.ratio() for each in matchers) / magnified, len(matchers))
-
-
-class Decisions:
-    """Foresees how often the winning class changes, from fewer samples than counting would need.
-
-    A winner changes where the error in its lead is larger than the lead. So pair every error seen with the
-    whole distribution of leads, and not only with the one lead that it happened to meet.
-    """
-
-    def __init__(self, answers: list[Array], logarithmic: bool) -> None:
-        self._logarithmic = logarithmic
-        leads = [self._leads(each, *_contest(each)).ravel() for each in answers]
-        ordered = np.sort(np.concatenate(leads))
-        # The very closest calls are luck: draw a straight line from zero to the next one.
-        first = max(min(_CLOSEST_CALLS, len(ordered)) - 1, 0)
-        self._known_leads = np.append(0, ordered[first:])
-        self._quantiles = np.append(0, np.arange(first, len(ordered)) + 1) / (len(ordered) + 1)
-
-    def __call__(self, want: Array, got: Array) -> Share:
-        winner, rival = _contest(want)
-        errors = np.abs(self._leads(got, winner, rival) - self._leads(want, winner, rival))
-        # Half of all errors favour the winner.
-        expected = np.interp(errors, self._known_leads, self._quantiles, right=1).sum() / 2
-        found = got.argmax(-1)
-        upsets = _count((found != winner) & (found != rival))
-        return Share(expected + upsets / 2, winner.size)
-
-    def _leads(self, scores: Array, winner: Array, rival: Array) -> Array:
-        pair = np.take_along_axis(scores, np.stack([winner, rival], -1), -1)
-        if not self._logarithmic:
-            pair = _logarithm(pair)
-        leads: Array = pair[..., 0] - pair[..., 1]
-        return leads
-
-
-def _contest(scores: Array) -> tuple[Array, Array]:
-    """Each row's winner and its closest rival."""
-    winner, others = scores.argmax(-1), scores.copy()
-    np.put_along_axis(others, winner[..., None], -np.inf, -1)
-    return winner, others.argmax(-1)
-
-
-def _logarithm(probabilities: Array) -> Array:
-    logarithms: Array = np.log(np.maximum(probabilities, 1e-7))
-    return logarithms
-
-
-def _count(mask: Array) -> int:
-    return int(np.count_nonzero(mask))
-
-
-def blank_class(answers: list[Array]) -> int | None:
-    """The class that separates the symbols of a sequence, if the output has one."""
-    if answers[0].ndim != 3:
-        return None
-    votes = np.bincount(np.concatenate([each.argmax(-1).ravel() for each in answers]))
-    is_blank = 1 / 3 < votes.max() / votes.sum() < 1 and votes.argmax() in (0, answers[0].shape[-1] - 1)
-    return int(votes.argmax()) if is_blank else None
+    return sum(1 - each.ratio() for each in matchers), len(matchers)

@@ -1,113 +1,192 @@
-"""Chooses the measures for an output: those of a named metric, or for `auto` those that suit its content."""
+"""Chooses the measures for a model's outputs: those of a named metric, or for `auto` by what each holds."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from fuser.accuracy import measures
-from fuser.accuracy.measures import Decisions, Measure
-from fuser.graph.queries import Array, is_op, operands
+from fuser.accuracy.classes import class_measures
+from fuser.accuracy.detections import detection_measure
+from fuser.accuracy.measures import SCORE_THRESHOLDS, TINY, Measure, Outputs, Terms
+from fuser.graph.queries import Array, is_op, name_of, required_inputs
+from fuser.graph.roles import may_be_logits, vocabulary_logits
 
 _IOU_THRESHOLD = 0.5
 _RANGE_GAP = 8
 """Slices of one tensor whose sizes are this many times apart hold different things."""
-_LONGEST_MIXED_AXIS = 2048
-_SHORTEST_EMBEDDING = 32
-_LOWEST_PEAK = 0.05
-_MAP_WEIGHT = 0.5  # every pixel on an outline is a close call, so a map may lose twice the tolerance
-_MAP_CAUTION = 1.15  # one threshold loses more than the average of many
-_VALUE_WEIGHT = 0.2  # a tolerance of 0.01 allows an error of 5% of the spread
-_COUNTING_CAUTION = 1.6  # a few hundred inputs at an expected 0.6% rarely show over 1%
-_PASSES_LOGITS_ON = ("Add", "Identity", "Reshape", "Flatten", "Squeeze", "Transpose", "Cast")
-_MAKES_LOGITS = ("Gemm", "MatMul", "Conv", "GlobalAveragePool", "LogSoftmax")
+_LONGEST_MIXED_AXIS, _SHORTEST_EMBEDDING, _SMALLEST_ALPHABET = 2048, 32, 10
+_MAP_WEIGHT = 0.4  # every pixel on an outline is a close call, so a tolerance of 0.01 allows an IoU of 0.975
+_VALUE_WEIGHT, _PIXEL_WEIGHT = 0.2, 0.3  # a tolerance of 0.01 allows an error of 5% or 3% of the spread
+_FEWEST_FOR_A_SPREAD = 8
+
+View = Callable[[Array], Array]
+Reading = tuple[str, list[Measure]]
+"""What an output is taken for, in words, and its measures."""
 
 
-def as_array(output: Any) -> Array:
-    """Any output as one array, with floats as float32 or wider."""
-    if isinstance(output, Mapping):
-        output = list(output.values())
-    elif isinstance(output, list) and output:
-        parts = [as_array(each) for each in output]
-        rows = isinstance(output[0], Mapping)
-        output = np.stack(parts) if rows else np.concatenate([each.ravel() for each in parts])
-    array = np.asarray([] if output is None else output)
-    return array.astype(np.float32) if "float" in array.dtype.name and array.itemsize < 4 else array
+@dataclass(frozen=True)
+class _Output:
+    """An output, or a view of one."""
+
+    name: str
+    few: list[Array]
+    """Its numbers on a few samples, which tell what it holds."""
+    stream: Callable[[], Iterable[Array]]
+    """Its numbers on many."""
+
+    def read(self, view: View, choose: Callable[["_Output"], Reading]) -> Reading:
+        """What `choose` makes of a view, with measures that take the whole output."""
+        kind, found = choose(_Output(self.name, list(map(view, self.few)), lambda: map(view, self.stream())))
+        return kind, [each.through(view) for each in found]
 
 
-def measures_for(metric: str, output: ir.Value, answers: list[Array]) -> list[Measure]:
-    """`answers` are the original's values of this output on some samples."""
-    if answers[0].dtype.kind != "f":
-        return [Measure(measures.mismatches, worst_case=metric == "max")]
-    answers = [np.nan_to_num(each, posinf=0, neginf=0) for each in answers if each.size]
-    if metric == "max" or not answers:
-        return [Measure(measures.largest_error, worst_case=True)]
-    if metric == "auto":
-        return _suited_to(answers, _may_be_logits(output))
+def readings(
+    metric: str, model: ir.Model, few: Sequence[Outputs], stream: Callable[[], Iterable[Outputs]]
+) -> list[Reading]:
+    """How to judge the model. `few` and `stream` are the original's answers on a few samples and on many."""
+    logits = vocabulary_logits(model)
+    ignored: set[str] = set()
+    found: list[Reading] = []
+    if metric == "auto" and not logits and (boxes := detection_measure(few)):
+        found.append(("detections", [boxes]))
+        ignored = {*boxes.outputs, *(name for name, each in few[0].items() if _is_count(each))}
+    for value in (value for value in model.graph.outputs if value.name in few[0].keys() - ignored):
+        name = name_of(value)
+        output = _Output(name, list(_finite(few, name)), partial(lambda name: _finite(stream(), name), name))
+        if few[0][name].dtype.kind != "f":
+            found.append(
+                ("exact values", [replace(Measure.of(name, measures.mismatches), worst_case=metric == "max")])
+            )
+        elif metric != "auto" or value in logits or not output.few:
+            found.append(_named("kl" if metric == "auto" and value in logits else metric, output))
+        else:
+            found.append(_suited_to(output, value, model))
+    return found
+
+
+def _finite(answers: Iterable[Outputs], name: str) -> Iterator[Array]:
+    return (measures.finite_part(each[name]) for each in answers if each[name].size)
+
+
+def _is_count(output: Array) -> bool:
+    return output.dtype.kind in "iu" and output.size == len(np.atleast_1d(output))
+
+
+def _named(metric: str, output: _Output) -> Reading:
+    name = output.name
+    if metric in ("max", "auto") or not output.few:
+        return "plain numbers", [replace(Measure.of(name, measures.largest_error), worst_case=True)]
     if metric == "cosine":
-        return [Measure(measures.cosine_distance, quadratic=True)]
+        return "embeddings", [replace(Measure.of(name, measures.cosine_distance), order=2)]
     if metric == "iou":
-        return [Measure(partial(measures.missed_overlap, threshold=_IOU_THRESHOLD))]
-    counted = Measure(measures.changed_winners)
-    if not _has_classes(answers, -1):
-        return [counted]
-    return [counted, Measure(Decisions(answers, logarithmic=not _sums_to_one(answers, -1)), advisory=True)]
+        return "a map", [Measure.of(name, partial(measures.missed_overlap, threshold=_IOU_THRESHOLD))]
+    view = _logarithm if _sums_to_one(output.few, -1) else np.asarray
+    if metric == "kl":
+        return "the logits of tokens", [
+            replace(Measure.of(name, measures.kl_divergence), order=2).through(view)
+        ]
+    smooth = output.read(view, _as_classes)[1][:1] if _has_classes(output.few, -1) else []
+    return "classes", [
+        Measure.of(name, measures.changed_winners),
+        *(replace(m, advisory=True) for m in smooth),
+    ]
 
 
-def _suited_to(answers: list[Array], may_be_logits: bool) -> list[Measure]:
-    rank = answers[0].ndim
+def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Reading:
+    """`value` is the output in the graph, unless this is only a part of it."""
+    few, rank = output.few, output.few[0].ndim
+    reads_tokens = all(each.dtype and each.dtype.is_integer() for each in required_inputs(model.graph))
+    classes = partial(_as_classes, may_be_text=not reads_tokens)
     for axis in (-1, 1) if rank > 2 else (-1,):
-        if _has_classes(answers, axis) and _sums_to_one(answers, axis):
-            return _through(partial(np.moveaxis, source=axis, destination=-1), answers, _for_probabilities)
-    if _are_scores(answers):
-        return [_for_scores(answers)]
-    if parts := _parts(answers):
-        suited = partial(_suited_to, may_be_logits=False)
-        return [measure for part in parts for measure in _through(part, answers, suited)]
-    logits = may_be_logits and rank <= 3 and _has_classes(answers, -1) and _are_decisive(answers)
-    found = [Measure(Decisions(answers, logarithmic=True), caution=_COUNTING_CAUTION)] if logits else []
-    if logits or (rank in (2, 3) and _are_embeddings(answers)):
-        return [*found, Measure(measures.row_distance, quadratic=True)]
-    centre = float(np.mean([each.mean() for each in answers]))
-    return [Measure(partial(measures.squared_error, centre=centre), _VALUE_WEIGHT, exponent=0.5)]
+        if _has_classes(few, axis) and _sums_to_one(few, axis):
+            last = partial(np.moveaxis, source=axis, destination=-1)
+            return (
+                output.read(last, _as_masks)
+                if rank > 3
+                else output.read(last, lambda moved: moved.read(_logarithm, classes))
+            )
+    if _are_scores(few):
+        return _as_scores(output)
+    if parts := _parts(few):
+        small, large = (output.read(part, partial(_suited_to, value=None, model=model)) for part in parts)
+        return f"{small[0]} beside {large[0]}", small[1] + large[1]
+    is_embedding = rank in (2, 3) and _are_embeddings(few)
+    embeddings = "embeddings", [replace(Measure.of(output.name, measures.row_distance), order=2)]
+    if value is not None and rank <= 3 and _has_classes(few, -1) and may_be_logits(value):
+        if "logit" in output.name.lower() or is_op(value.producer(), "LogSoftmax") or _have_a_winner(few):
+            return classes(output)
+        if _are_decisive(few):
+            other = embeddings if is_embedding else _as_numbers(output)
+            return f"classes or {other[0]}", classes(output)[1] + other[1]
+    return embeddings if is_embedding else _as_numbers(output)
 
 
-def _for_probabilities(answers: list[Array]) -> list[Measure]:
-    if answers[0].ndim <= 3:
-        decisions = Measure(Decisions(answers, logarithmic=False), caution=_COUNTING_CAUTION)
-        blank = measures.blank_class(answers)
-        if blank is None:
-            return [decisions]
-        text = partial(measures.changed_symbols, blank=blank)
-        foreseen = Measure(partial(text, magnified=2), caution=_COUNTING_CAUTION, advisory=True)
-        return [Measure(text), foreseen, replace(decisions, caution=0, advisory=True)]
-    # In a map most places are background, and agreeing on those is no merit.
-    background = np.sum([each.reshape(-1, each.shape[-1]).sum(0) for each in answers], 0).argmax()
-    return _through(partial(np.delete, obj=background, axis=-1), answers, lambda rest: [_for_scores(rest)])
+def _as_classes(output: _Output, may_be_text: bool = False) -> Reading:
+    winners = [row for each in output.few if each.ndim == 3 for row in each.argmax(-1)]
+    votes = np.bincount(np.concatenate(winners)) if winners else np.ones(3)
+    if not 1 / 3 < votes.max() / votes.sum() < 1:
+        return "classes", class_measures(output.name, output.stream())
+    background, count = int(votes.argmax()), output.few[0].shape[-1]
+    repeats = sum(np.count_nonzero((row[1:] == row[:-1]) & (row[1:] != background)) for row in winners)
+    is_spiky = repeats < (votes.sum() - votes.max()) / 2 and background in (0, count - 1)
+    if not (may_be_text and is_spiky and count >= _SMALLEST_ALPHABET):
+        return "a label for each position", class_measures(output.name, output.stream(), background)
+    # Counted characters are few and move in steps, so the foreseen loss holds too.
+    text = Measure.of(output.name, partial(measures.changed_symbols, blank=background))
+    return "text with blanks", [text, class_measures(output.name, output.stream(), background)[1]]
 
 
-def _for_scores(answers: list[Array]) -> Measure:
-    peak = max(_LOWEST_PEAK, *(float(each.max()) for each in answers))
-    return Measure(
-        partial(measures.missed_overlap_at_any_threshold, peak=peak), _MAP_WEIGHT, caution=_MAP_CAUTION
+def _as_masks(output: _Output) -> Reading:
+    """In a map most places are background, and agreeing on those is no merit."""
+    background = np.sum([each.reshape(-1, each.shape[-1]).sum(0) for each in output.few], 0).argmax()
+    return output.read(partial(np.delete, obj=background, axis=-1), _as_scores)
+
+
+def _as_scores(output: _Output) -> Reading:
+    """Scores that never cross a usual threshold say nothing of one, and count as plain numbers."""
+    ends = np.array([(each.min(), each.max()) for each in output.stream()])
+    low, peak = float(ends.min()), float(ends.max())
+    if peak < SCORE_THRESHOLDS[0] or low > SCORE_THRESHOLDS[0] * peak:
+        return _as_numbers(output)
+    return "scores", [
+        Measure.of(output.name, partial(measures.missed_overlap_at_any_threshold, peak=peak), _MAP_WEIGHT)
+    ]
+
+
+def _as_numbers(output: _Output) -> Reading:
+    """The RMS error over the spread, so that no offset hides anything. A table's columns are judged apart."""
+    first = output.few[0]
+    is_table = first.ndim in (2, 3) and _has_classes(output.few, -1) and first.shape[-1] < _SHORTEST_EMBEDDING
+    is_table &= sum(each[..., :1].size for each in output.few if each.ndim) >= _FEWEST_FOR_A_SPREAD
+    is_image = first.ndim == 4 and min(first.shape[1], first.shape[3]) <= 4
+
+    def columns(array: Array) -> Array:
+        return array.reshape(-1, first.shape[-1] if is_table else 1).astype(np.float64)
+
+    moments = (np.stack([x**0, x, x * x]).sum(1) for x in map(columns, output.stream()))
+    count, total, squares = sum(moments, np.zeros((3, 1)))
+    floor = 1e-9 if count[0] >= _FEWEST_FOR_A_SPREAD else 1e-2
+    variances = np.maximum(squares / count - (total / count) ** 2, floor * squares / count + TINY)
+    weight = _PIXEL_WEIGHT if is_image else _VALUE_WEIGHT
+
+    def errors(want: Array, got: Array) -> Terms:
+        return len(columns(want)), *np.square(columns(want - got)).sum(0) / variances
+
+    measure = replace(
+        Measure.of(output.name, errors),
+        error=lambda rows, *sums: weight * measures.ratio(max(sums), rows) ** 0.5,
     )
+    return "an image" if is_image else "plain numbers", [measure]
 
 
-def _through(
-    view: Callable[[Array], Array], answers: list[Array], choose: Callable[[list[Array]], list[Measure]]
-) -> list[Measure]:
-    """The measures that `choose` picks for a view of the output, made to take the whole output."""
-
-    def viewing(measure: Measure) -> Measure:
-        return replace(measure, compare=lambda want, got: measure.compare(view(want), view(got)))
-
-    return [viewing(each) for each in choose([view(each) for each in answers])]
+def _logarithm(probabilities: Array) -> Array:
+    return np.asarray(np.log(np.maximum(probabilities, 1e-7)))
 
 
-def _parts(answers: list[Array]) -> list[Callable[[Array], Array]]:
+def _parts(answers: list[Array]) -> list[View]:
     """Views of the small and of the large slices of an output that mixes ranges, like scores and boxes."""
     for axis in reversed(range(answers[0].ndim)):
         if not _has_classes(answers, axis) or answers[0].shape[axis] > _LONGEST_MIXED_AXIS:
@@ -117,9 +196,12 @@ def _parts(answers: list[Array]) -> list[Callable[[Array], Array]]:
         peaks[(slices.min(1) >= 0) & (peaks <= 1)] = 1  # the score of a class that was never seen is a score
         ordered = np.sort(peaks)
         gaps = ordered[1:] / ordered[:-1]
-        if gaps.max() >= _RANGE_GAP:
+        is_score = (slices.min(1) >= 0) & (peaks == 1) & (slices.shape[1] > 64)
+        if gaps.max() >= _RANGE_GAP and slices.shape[1] > 1:
             small = peaks <= ordered[gaps.argmax()]
             return [partial(np.compress, chosen, axis=axis) for chosen in (small, ~small)]
+        if is_score.any() and slices.min() < 0 and len(peaks) - is_score.sum() == 4:  # a raw detector head
+            return [partial(np.compress, chosen, axis=axis) for chosen in (is_score, ~is_score)]
     return []
 
 
@@ -148,13 +230,16 @@ def _are_embeddings(answers: list[Array]) -> bool:
 
 def _are_decisive(answers: list[Array]) -> bool:
     """Whether a softmax of the rows would favour a few classes."""
-    winning = [(1 / np.exp(each - each.max(-1, keepdims=True)).sum(-1)).mean() for each in answers]
-    classes = answers[0].shape[-1]
-    return bool(np.mean(winning) > min(classes**-0.5, 0.6))
+    winning = [np.exp(measures.log_softmax(each).max(-1)).mean() for each in answers]
+    return bool(np.mean(winning) > min(answers[0].shape[-1] ** -0.5, 0.6))
 
 
-def _may_be_logits(value: ir.Value) -> bool:
-    node = value.producer()
-    while node is not None and is_op(node, *_PASSES_LOGITS_ON):
-        node = next((source for each in operands(node) if (source := each.producer())), None)
-    return is_op(node, *_MAKES_LOGITS)
+def _have_a_winner(answers: list[Array]) -> bool:
+    """Whether rows are long, and one element stands out upwards as none does downwards."""
+    rows = np.vstack([each.reshape(-1, each.shape[-1]) for each in answers])
+    above, below = rows.max(1) - np.median(rows, 1), np.median(rows, 1) - rows.min(1)
+    return (
+        rows.shape[1] >= _SHORTEST_EMBEDDING
+        and np.median(above / (below + TINY)) > 1.5
+        and _are_decisive(answers)
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from fuser.accuracy.budget import precisions_of
+from fuser.accuracy.precisions import precisions_of
 from fuser.analysis.detours import detours
 from fuser.graph.operators import LINEAR
 from fuser.graph.queries import count_denormals, operands, walk

@@ -60,6 +60,7 @@ def optimize(
     full_range_weights: option.FullRangeWeights = False,
     metric: option.Metric = None,
     tolerance: option.Tolerance = None,
+    time_limit: option.TimeLimit = None,
     opset: option.Opset = None,
     no_tune: option.NoTune = False,
     plan: option.Plan = None,

@@ -22,7 +22,7 @@ Target = Annotated[
     ),
 ]
 Precision = Annotated[
-    str | None, Option(metavar="TYPE", help="fp32 (default: keep every type), fp16, bf16 or int8.")
+    str | None, Option(metavar="TYPE", help="fp32 (default: keep every type), fp16, bf16, int8 or int4.")
 ]
 Samples = Annotated[
     Path | None,
@@ -51,9 +51,12 @@ FullRangeWeights = Annotated[
 ]
 Metric = Annotated[
     str | None,
-    Option(metavar="NAME", help="How error is measured: auto (default), max, cosine, top1 or iou."),
+    Option(metavar="NAME", help="How error is measured: auto (default), max, cosine, top1, iou or kl."),
 ]
 Tolerance = Annotated[float | None, Option(metavar="ERROR", help="The largest error to accept.")]
+TimeLimit = Annotated[
+    float | None, Option(metavar="SECONDS", help="For the search of a lower precision. Default: 240.")
+]
 Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")]
 NoTune = Annotated[bool, _flag("--no-tune", "Time nothing, so that every run writes the same bytes.")]
 Plan = Annotated[Path | None, Option(metavar="FILE", help="Replay the options and choices in a JSON report.")]

@@ -1,49 +1,29 @@
-"""One optimization from end to end: build, verify, time, and leave out what is wrong or slow."""
+"""One optimization from end to end: build, time, verify, and leave out what is wrong or slow."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import onnx_ir as ir
 
 from fuser.accuracy.blocklist import Blocklist
-from fuser.errors import CheckError, PassFailure, RunError
-from fuser.files import as_stored
-from fuser.files.save import stored_bytes
+from fuser.errors import CheckError, RunError
+from fuser.files import as_stored, stored_bytes
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
-from fuser.optimizer import lossy
+from fuser.optimizer.builds import Build, Workshop
+from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.plan import Plan
 from fuser.optimizer.prepare import prepare
+from fuser.optimizer.tuned import tuned, without_costly_passes
 from fuser.options import Options, Progress
 from fuser.reporting.report import ModelSize, Report
-from fuser.rewriting.choices import Decision, Decisions, overruled
-from fuser.rewriting.context import Context
-from fuser.rewriting.pass_manager import Pass, run_passes
-from fuser.runtime import Runtime, cpu_name, runtime_version, timing
+from fuser.rewriting.choices import Decisions
+from fuser.rewriting.pass_manager import Pass
+from fuser.runtime import Runtime, cpu_name, runtime_version
 from fuser.samples import Samples
 from fuser.targets import TARGETS
-from fuser.text import printable
-from fuser.tuning import Tuner, confirmed
 from fuser.verify.check import Verifier
 from fuser.verify.verdict import Verdict
-
-_TIMING_SECONDS = 2.0
-_SECONDS_FOR_REGIONS, _SECONDS_FOR_CONFIRMING = 25.0, 12.0
-
-
-@dataclass
-class Build:
-    """A model with the passes and decisions that made it."""
-
-    model: ir.Model
-    passes: Sequence[Pass]
-    context: Context
-
-    @property
-    def active(self) -> list[Pass]:
-        return [each for each in self.passes if self.context.records[each.name].rewrites]
 
 
 class Job:
@@ -55,166 +35,118 @@ class Job:
         plan: Plan | None,
         progress: Progress,
     ) -> None:
-        self.original, self.options, self.progress = original, options, progress
-        self.blocklist = Blocklist(options, original)
-        self._fp32 = replace(options, precision="fp32")
+        self.original, self._options, self._plan, self.progress = original, options, plan, progress
+        self._blocklist = Blocklist(options, original)
         self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
         self.samples = Samples(original, options, self.runtime)
-        self.report = Report(cpu=cpu_name(), onnxruntime=runtime_version())
-        self.plan = plan
-        self.report.left_out = dict(self.plan.left_out) if self.plan else {}
-        self.passes = [each for each in passes if each.name not in self.report.left_out]
-        self.verifier = Verifier(original, self.runtime, self.samples)
+        self._verifier = Verifier(original, self.runtime, self.samples)
+        self._report = report = Report(
+            cpu=cpu_name(), onnxruntime=runtime_version(), left_out=dict(plan.left_out if plan else {})
+        )
+        self._passes = [each for each in passes if each.name not in report.left_out]
+        opset = max((each.opset(original, options) for each in self._passes), default=0)
+        start = prepare(clone(original), options, self.samples, opset, report.notes)
+        self._shop = Workshop(start, options, self.runtime, self.samples, progress, report.left_out)
+        self._fp32 = self._shop.for_fp32()
         self._why_untimed = ""
-        opset = max((each.opset(options) for each in self.passes), default=0)
-        self.start = prepare(clone(original), options, self.samples, opset, self.report.notes)
 
     def run(self) -> tuple[ir.Model, Report]:
-        exact = [each for each in self.passes if not each.lossy]
-        build = self.build(exact, Decisions(self.plan.decisions if self.plan else None), traced=True)
-        timed = self._timed(build, tune=self.plan is None)
-        while (build := self._verified(timed)) is not timed:
-            timed = self._timed(build, tune=False)
+        report, is_lossy = self._report, any(each.lossy for each in self._passes)
+        exact = [
+            each for each in self._passes if not each.lossy and ("fp32" in each.precisions or not is_lossy)
+        ]
+        build = self._fp32.build(exact, Decisions(self._plan.decisions if self._plan else None), traced=True)
+        build, verdict = self._verified(timed := self._timed(build, tune=self._plan is None))
+        if build is not timed:
+            self._timed(build, tune=False)
         if self._why_untimed:
-            self.report.notes.append(f"Not timed: {self._why_untimed}")
-        verdict = self.fp32_verdict
-        if exact != self.passes:
-            build, verdict = lossy.lower(self, build)
-        if verdict.doubt and self.options.strict:
-            raise CheckError(f"not verified: {verdict.doubt}")
-        self.report.verification = verdict.verification(self.runtime.provider)
-        self.report.notes += verdict.notes
-        if self.runtime.substitution:
-            if self.options.strict:
-                raise CheckError(self.runtime.substitution)
-            self.report.notes.append(self.runtime.substitution)
-        report, context = self.report, build.context
+            report.notes.append(f"Not timed: {self._why_untimed}")
+        if is_lossy:
+            build, verdict = self._lowered(build, verdict)
+        if self._options.strict and (doubt := self.runtime.substitution or verdict.doubt):
+            raise CheckError(f"not verified: {doubt}")
+        report.verification = verdict.verification(self.runtime.provider)
         report.before, report.after = _size(self.original), _size(build.model)
-        report.passes, report.decisions = context.records, context.decisions.made
-        report.notes += context.notes + self.runtime.warnings(build.model)
+        report.passes, report.decisions = build.context.records, build.context.decisions.made
+        remarks = [*verdict.notes, self.runtime.substitution, *build.context.notes]
+        report.notes += [*filter(None, remarks), *self.runtime.warnings(build.model)]
         return build.model, report
-
-    def build(
-        self,
-        passes: Sequence[Pass],
-        decisions: Decisions,
-        options: Options | None = None,
-        traced: bool = False,
-    ) -> Build:
-        """Run exact passes, by default as for fp32."""
-        build = Build(clone(self.start), passes, self._context(decisions, options))
-        build.context.trace = _print_attempt if traced else None
-        try:
-            run_passes(build.model, passes, build.context)
-        except PassFailure as failure:
-            self._leave_out(failure.name, f"failed: {failure.cause}")
-            return self.build([each for each in passes if each.name != failure.name], decisions, options)
-        return build
-
-    def _leave_out(self, name: str, fault: str) -> None:
-        if self.options.strict:
-            raise CheckError(f"the pass {name} {fault}")
-        self.report.left_out[name] = f"it {fault}"
-
-    def _context(self, decisions: Decisions, options: Options | None = None) -> Context:
-        return Context(options or self._fp32, self.runtime, self.samples, self.progress, decisions)
-
-    def _without(self, build: Build, unwanted: Sequence[Pass]) -> Build:
-        passes = [each for each in build.passes if each not in unwanted]
-        return self.build(passes, build.context.decisions.replayed())
-
-    def time(self, baseline: ir.Model, build: Build, resolution: float = 0.02) -> timing.Speedup:
-        self.progress("timing the whole model")
-        feeds = self.samples.feeds[0]
-        return timing.compare(
-            self.runtime, as_stored(baseline), build.model, feeds, _TIMING_SECONDS, resolution
-        )
 
     def _timed(self, build: Build, tune: bool) -> Build:
         """The fastest build that tuning finds, and never one that is slower than the original."""
-        if not self.options.tune or self.runtime.substitution:
+        if not self._options.tune or self.runtime.substitution:
             return build
-        self.report.latency, self._why_untimed = None, ""
+        self._report.latency, self._why_untimed, original = None, "", as_stored(self.original)
         try:
-            self.report.inputs = self.samples.describe()
-            if tune and build.context.decisions.made:
-                build = self._tuned(build)
-            found = self.time(self.original, build)
-            if found.slower and self.plan is None:
-                build = self._without_costly_passes(build)
-                found = self.time(self.original, build)
-            self.report.latency = found.latency
+            self._report.inputs = self.samples.describe()
+            build = tuned(self._fp32, build) if tune and build.context.decisions.made else build
+            found = self._fp32.time(original, build.model)
+            if found.slower and tune:
+                build = without_costly_passes(self._fp32, original, build)
+                found = self._fp32.time(original, build.model)
+            self._report.latency = found.latency
         except RunError as error:
             self._why_untimed = str(error)
         return build
 
-    def _tuned(self, default: Build) -> Build:
-        def build(decisions: Mapping[str, Decision]) -> Build:
-            return self.build(default.passes, Decisions(decisions))
-
-        def speedup(before: Build, after: Build) -> float:
-            return self.time(before.model, after).speedup
-
-        tuner = Tuner(default.passes, self._context(Decisions()), timing.allowance(_SECONDS_FOR_REGIONS))
-        tuned = self.build(default.passes, tuner.decisions)
-        made = tuner.decisions.made
-        tuned = confirmed(made, tuned, build, speedup, timing.allowance(_SECONDS_FOR_CONFIRMING))
-        has_wins = any(each.chosen != each.default for each in tuned.context.decisions.made.values())
-        if has_wins and speedup(default, tuned) < 1:
-            return build(overruled(made, made))
-        return tuned
-
-    def _without_costly_passes(self, build: Build) -> Build:
-        for suspect in reversed(build.active):
-            trial = self._without(build, [suspect])
-            if self.time(build.model, trial).faster:
-                self.report.left_out[suspect.name], build = "it made the model slower", trial
-                if not self.time(self.original, build).slower:
-                    return build
-        if not self.time(self.original, build).slower:  # the first verdict was a disturbance
-            return build
-        self.report.left_out |= {each.name: "the result was slower" for each in build.passes}
-        return self._without(build, build.passes)
-
-    def _verified(self, build: Build) -> Build:
+    def _verified(self, build: Build) -> tuple[Build, Verdict]:
         """The build without any pass that changes the answers."""
-        while (verdict := self.verdict(partial(self.verifier.check, build.model))).mismatch:
-            build = self._without(build, [self._guilty_pass(build, verdict)])
-        self.fp32_verdict = verdict
-        return build
+        while (verdict := self._verdict(partial(self._verifier.check, build.model))).mismatch:
+            build = self._fp32.without(build, [self._guilty_pass(build, verdict)])
+        return build, verdict
 
-    def verdict(self, check: Callable[[], Verdict]) -> Verdict:
+    def _verdict(self, check: Callable[[], Verdict]) -> Verdict:
         """What the check finds, or why it cannot be made."""
-        if not self.options.verify:
+        if not self._options.verify:
             return Verdict(doubt="--no-verify was given")
         self.progress("verifying")
         try:
-            self.report.inputs = self.samples.describe() if self.samples.exist else ""
+            self._report.inputs = self.samples.describe() if self.samples.exist else ""
             return check()
         except RunError as error:
             return Verdict(doubt=f"the original gives nothing to compare with: {error}")
 
     def _guilty_pass(self, build: Build, verdict: Verdict) -> Pass:
         """Bisect for the first pass whose joining the pipeline makes the result wrong."""
-        self.progress("looking for the pass that changed the answers")
-        suspects = build.active
-        if not suspects:
+        if not (suspects := build.active):
             raise CheckError(f"the model changes its answers without any pass: {verdict.mismatch}")
         right, wrong = 0, len(suspects)
         while wrong - right > 1:
             middle = (right + wrong) // 2
-            trial = self._without(build, suspects[middle:]).model
-            if self.verdict(partial(self.verifier.check, trial)).mismatch:
-                wrong = middle
-            else:
-                right = middle
-        self._leave_out(suspects[right].name, f"was wrong: {verdict.mismatch}")
+            trial = self._fp32.without(build, suspects[middle:]).model
+            is_wrong = self._verdict(partial(self._verifier.check, trial)).mismatch
+            right, wrong = (right, middle) if is_wrong else (middle, wrong)
+        self._fp32.leave_out(suspects[right].name, f"was wrong: {verdict.mismatch}")
         return suspects[right]
+
+    def _lowered(self, fp32: Build, fp32_verdict: Verdict) -> tuple[Build, Verdict]:
+        """The build with the lossy passes. The verified fp32 one is its rival, and what it falls back on."""
+        passes = [each for each in self._passes if each.name not in self._report.left_out]
+        latency = self._report.latency
+        lossy = LossyJob(self._shop, self.original, self._blocklist, is_timed=latency is not None)
+        build = lossy.build(passes, fp32)
+        objection, verdict = lossy.objection, Verdict()
+        if not objection:
+            verdict = self._verdict(
+                partial(self._verifier.check_budget, build.model, lossy.budget if self.samples.real else None)
+            )
+            if verdict.mismatch and self._options.strict:
+                raise CheckError(f"the low-precision result was rejected: {verdict.mismatch}")
+            objection = verdict.mismatch and f"in {lossy.precision} {verdict.mismatch}"
+        if objection := objection or lossy.slowness(fp32, build):
+            self._report.trade = lossy.trade(
+                fp32.model, latency.speedup if latency else None, is_withdrawn=True
+            )
+            return lossy.withdrawn(fp32, build, objection), fp32_verdict
+        if latency:
+            self._report.latency = latency = self._shop.time(
+                as_stored(self.original), build.model, 0.03
+            ).latency
+        self._report.trade = lossy.trade(
+            build.model, latency.speedup if latency else None, is_withdrawn=False
+        )
+        return build, verdict
 
 
 def _size(model: ir.Model) -> ModelSize:
     return ModelSize(sum(1 for _ in walk(model.graph)), stored_bytes(model))
-
-
-def _print_attempt(line: str) -> None:
-    print(printable(line), file=sys.stderr)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from fuser.errors import InputError
 from fuser.graph.queries import dims, is_constant, name_of, operands, walk
+from fuser.optimizer.lossy import FIRST, FP32, Outcome
 from fuser.options import parse_options
 from fuser.reporting.report import FORMAT_VERSION
 from fuser.rewriting.choices import Decision
@@ -62,6 +63,10 @@ class Plan:
             stored = json.loads(path.read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path}: this plan was written by a newer fuser")
+            if stored["format_version"] == 1:
+                _migrate_searches(
+                    stored["decisions"], calibrated="sample" in stored["inputs"].partition("(")[0]
+                )
             return cls(
                 path,
                 {key: Decision(**decision) for key, decision in stored["decisions"].items()},
@@ -88,3 +93,17 @@ class Plan:
         choices = {key: each for key, each in self.decisions.items() if each.default is not None}
         is_renamed = given.get("passes") != self.options.get("passes")
         return replace(self, decisions=choices, left_out={} if is_renamed else self.left_out)
+
+
+def _migrate_searches(decisions: dict[str, Any], calibrated: bool) -> None:
+    """In format 1, each lossy pass had an answer of its own shape."""
+    if half := decisions.get("float-to-half"):
+        old = half["chosen"]
+        forms = dict.fromkeys(old["kept"], FP32)
+        half["chosen"] = Outcome(forms=forms, others=FIRST, variant=0, errors=old["errors"], calibrated=False)
+    if int8 := decisions.get("int8"):
+        old = int8["chosen"]
+        forms, variant = dict.fromkeys(old["lowered"], FIRST), old["spacing"]
+        int8["chosen"] = Outcome(
+            forms=forms, others=FP32, variant=variant, errors=old["errors"], calibrated=calibrated
+        )

@@ -30,7 +30,7 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"ms": milliseconds_text, "counted": counted}
+    pages.filters |= {"ms": milliseconds_text, "counted": counted, "lookup": lambda key, table: table[key]}
     errors = sorted(_details(report, "layer_errors"), key=lambda item: -item[1])
     refusals = (
         ((name, each.reason), each.node)
@@ -48,6 +48,7 @@ def render(report: Report) -> str:
         choices={key: each for key, each in report.decisions.items() if each.default is not None},
         layer_errors=errors[:_MOST_LAYERS],
         layers_measured=len(errors),
+        fp32_times=dict(_details(report, "fp32_milliseconds")),
         kept=_grouped((reason, node) for node, reason in _details(report, "kept_in_fp32")),
     )
 

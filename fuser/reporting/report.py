@@ -9,7 +9,7 @@ from fuser.runtime.timing import Latency
 from fuser.text import to_json
 from fuser.verify.verdict import Verification
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -22,6 +22,18 @@ class ModelSize:
 class OperatorTime:
     nodes: int = 0
     milliseconds: float = 0.0
+
+
+@dataclass
+class TradeOff:
+    """One selection of a lower precision."""
+
+    layers: int
+    error: float
+    tolerance: float
+    """The `--tolerance` that buys it."""
+    speedup: float | None
+    """Over the original, if it was timed."""
 
 
 @dataclass
@@ -41,6 +53,8 @@ class Report:
     decisions: dict[str, Decision] = field(default_factory=dict)
     verification: Verification = field(default_factory=Verification)
     latency: Latency | None = None
+    trade: list[TradeOff] = field(default_factory=list)
+    """The result, and then ever faster selections that the budget refused."""
     operators_before: dict[str, OperatorTime] = field(default_factory=dict)
     operators_after: dict[str, OperatorTime] = field(default_factory=dict)
     """Profiled only when a page is asked for."""

@@ -31,6 +31,13 @@ def report_facts(report: Report) -> Iterator[Fact]:
     if report.inputs:
         yield Fact("Inputs", report.inputs)
     yield _answers(report.verification)
+    for index, point in enumerate(report.trade if len(report.trade) > 1 else ()):
+        speed = f"{point.speedup:.2f}x, " if point.speedup else ""
+        price = f"--tolerance {point.tolerance:g}" if index else "this result"
+        yield Fact(
+            "" if index else "Trade",
+            f"{speed}error {point.error:.2g}, {counted(point.layers, 'layer')}: {price}",
+        )
     for name, reason in report.left_out.items():
         yield Fact("Left out", f"{name}: {reason}", warning=True)
     if not active_passes(report):

@@ -26,6 +26,11 @@ class Decision:
     milliseconds: dict[str, float] = field(default_factory=dict)
     """The time of the region around the choice, for each option that was timed."""
 
+    @property
+    def stake(self) -> float:
+        """The milliseconds between its best and its worst option."""
+        return max(self.milliseconds.values(), default=0) - min(self.milliseconds.values(), default=0)
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -89,6 +94,28 @@ class Decisions:
     def replayed(self) -> "Decisions":
         """For another build, which answers as this one did and asks no judge."""
         return Decisions({**self._plan, **self.made})
+
+    def timed_only(self) -> "Decisions":
+        """As `replayed`, for another precision: a choice that took its default takes that precision's."""
+        timed = {key: each for key, each in self.made.items() if each.chosen != each.default}
+        return Decisions({**self._plan, **timed})
+
+    def flipped(self, rule: str) -> "Decisions":
+        """As `replayed`, but this rule keeps what it mostly rewrote, or rewrites what it mostly kept."""
+        own = [each.chosen == KEEP for key, each in self.made.items() if rule_of(key) == rule]
+        position = int(2 * sum(own) > len(own))
+
+        def judge(choice: Choice) -> Decision:
+            return Decision(
+                choice.options[position] if choice.rule == rule else choice.default, choice.default
+            )
+
+        return Decisions(
+            {key: each for key, each in {**self._plan, **self.made}.items() if rule_of(key) != rule}, judge
+        )
+
+    def is_planned(self, key: str) -> bool:
+        return key in self._plan
 
     def recall(self, key: str, kind: type[T], search: Callable[[], T]) -> T:
         """The plan's answer to a costly search, or else the search's. `kind` describes it as JSON data."""

@@ -7,8 +7,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fuser.accuracy.blocklist import Blocklist
-from fuser.accuracy.budget import Budget
 from fuser.errors import Refusal
 from fuser.graph.queries import label, name_of
 from fuser.options import Options, Progress
@@ -50,12 +48,14 @@ class Context:
     """The passes that get only one turn on a model, and have had it."""
     trace: Progress | None = None
     """Receives each attempt of a rule of a pass that `--trace` names."""
-    budget: Budget = field(init=False, repr=False, compare=False)
-    blocklist: Blocklist = field(init=False, repr=False, compare=False)
 
     @property
     def target(self) -> Target:
         return TARGETS[self.options.target]
+
+    def quiet(self, decisions: Decisions) -> "Context":
+        """One for a trial, which leaves nothing in the report."""
+        return Context(self.options, self.runtime, self.samples, lambda _: None, decisions)
 
     def attempted(self, rule: str, node: ir.Node, refusal: Refusal | None) -> None:
         """Record that a rule's pattern matched, and why it then gave up."""

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from fuser.errors import Refusal, RewriteError, require
-from fuser.graph.queries import is_used, walk
+from fuser.graph.queries import defined_values, graphs, is_used, name_of, walk
 from fuser.graph.shapes import infer_model
 from fuser.graph.shapes.inference import hides_a_misfit
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
@@ -17,7 +17,8 @@ from fuser.rewriting.context import Context
 from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
 
-Rewrite = Callable[..., Value | Sequence[Value] | Mapping[Value, Value]]
+Replacement = Value | Sequence[Value] | Mapping[Value, Value]
+Rewrite = Callable[..., Replacement]
 _REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs
 
 
@@ -102,9 +103,33 @@ class Rewriter:
         return None
 
 
-def _as_replacements(root: Node, result: Value | Sequence[Value] | Mapping[Value, Value]) -> Replacements:
+def _as_replacements(root: Node, result: Replacement) -> Replacements:
     if isinstance(result, Mapping):
         return {old: new for old, new in result.items() if old is not new and is_used(old)}
     values = [result] if isinstance(result, Value) else result
     require(not any(map(is_used, root.outputs[len(values) :])), "another of its outputs is in use")
     return {old: new for old, new in zip(root.outputs, values, strict=False) if is_used(old)}
+
+
+def rewrite_once(
+    model: ir.Model,
+    context: Context,
+    rewrites: Mapping[str, Callable[[Patch, Mapping[str, Value]], Replacement]],
+) -> None:
+    """Apply each rewrite at the node that computes the tensor of that name, in the graph's order.
+
+    It receives a patch and the model's tensors by name, so it can be planned on one copy and applied to any.
+    """
+    tensors = {name_of(value): value for graph in graphs(model.graph) for value in defined_values(graph)}
+    for node in list(walk(model.graph)):
+        rewrite = next((rewrites[name] for name in map(name_of, node.outputs) if name in rewrites), None)
+        if rewrite is None or node.graph is None or hides_a_misfit(model, node):
+            continue
+        patch = Patch(model, context, Match(node), "lowering")
+        try:
+            check(patch, replacements := _as_replacements(node, rewrite(patch, tensors)))
+        except Refusal:
+            patch.discard()
+            continue
+        tensors |= {name_of(old): new for old, new in replacements.items()}
+        commit(patch, replacements)

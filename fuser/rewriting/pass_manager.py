@@ -9,11 +9,13 @@ from itertools import groupby
 
 import onnx_ir as ir
 
+from fuser.accuracy.calibrator import Calibrator
 from fuser.errors import InputError, PassFailure, RewriteError
 from fuser.graph.shapes.declarations import contain_shared_names
 from fuser.options import PRECISIONS, Options
 from fuser.rewriting.context import Context, PassRecord
 from fuser.rewriting.driver import Rewriter, Rule
+from fuser.rewriting.lowering import Lowering
 from fuser.targets import TARGETS
 
 STAGES = ("simplify", "fuse", "layout", "precision", "target")
@@ -29,13 +31,15 @@ class Pass:
     name: str
     stage: str
     description: str
-    run: Callable[[ir.Model, Context], int]
+    run: Callable[[ir.Model, Context], int] = lambda model, context: 0
     targets: Sequence[str] = tuple(TARGETS)
     precisions: Sequence[str] = PRECISIONS
     """The default pipeline has the pass for these targets and precisions."""
     late: bool = False
     """In the default pipeline, wait until the other exact passes have nothing left to do."""
-    opset: Callable[[Options], int] = lambda _: 0
+    lowering: Callable[[ir.Model, Context, Calibrator], Lowering] | None = None
+    """Makes the pass lossy. It is called after `run`, and the engine picks among the forms it offers."""
+    opset: Callable[[ir.Model, Options], int] = lambda model, options: 0
     """The oldest opset that the pass can work in. An older model is converted first."""
 
     def __post_init__(self) -> None:
@@ -43,11 +47,11 @@ class Pass:
             raise InputError.unknown("stage", self.stage, STAGES)
         if self.stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
             self.targets = [each for each in self.targets if TARGETS[each].channel_blocks]
-            self.precisions = [each for each in self.precisions if each in ("fp32", "int8")]
+            self.precisions = [each for each in self.precisions if each not in ("fp16", "bf16")]
 
     @property
     def lossy(self) -> bool:
-        return self.stage == "precision"
+        return self.lowering is not None
 
 
 def rule_pass(
@@ -57,10 +61,11 @@ def rule_pass(
     rules: Sequence[Rule],
     *,
     targets: Sequence[str] = tuple(TARGETS),
+    precisions: Sequence[str] = PRECISIONS,
     late: bool = False,
 ) -> Pass:
     """A pass that applies rules until none fires."""
-    return Pass(name, stage, description, Rewriter(rules), targets, late=late)
+    return Pass(name, stage, description, Rewriter(rules), targets, precisions, late=late)
 
 
 @cache
@@ -99,8 +104,8 @@ def select(wanted: Iterable[Pass | str] | None, options: Options) -> list[Pass]:
 def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> None:
     """Run the passes in order.
 
-    Each stage joins those before it in one fixed point, since its rewrites expose more of theirs. Lossy
-    passes run once, and the `target` stage starts afresh: earlier stages don't know what these two write.
+    Each stage joins those before it in one fixed point, since its rewrites expose more of theirs. Those
+    of `precision` run once, and the `target` stage starts afresh: others don't know what they write.
     """
     for kind, group in groupby(passes, lambda p: p.stage if p.stage in ("precision", "target") else "exact"):
         members = list(group)

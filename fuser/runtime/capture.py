@@ -1,6 +1,6 @@
 """The one way to see a model's inner tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from fuser.graph.seeding import seeded
 from fuser.graph.shapes.declarations import contain_shared_names, inputs_with_shared_names
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import Feeds, typed_for
+
+_Summary = Callable[[Builder, Value], Value]
 
 
 class Capture:
@@ -41,29 +43,46 @@ def with_peaks(model: ir.Model, names: Iterable[str]) -> tuple[ir.Model, dict[st
 
     Also returns the main graph's name for each peak. A peak is at most 0 if its subgraph did not run.
     """
-    copy, wanted = clone(model), set(names)
-    return copy, {name: name_of(peak) for node in copy.graph for name, peak in _hoisted(copy, node, wanted)}
+    return _with_hoisted(
+        model, set(names), lambda b, value: b.op("ReduceMax", b.op("Abs", value), keepdims=0)
+    )
 
 
-def _hoisted(model: ir.Model, node: Node, wanted: set[str]) -> list[tuple[str, Value]]:
-    """Give an If or a Loop an output for the peak of each wanted tensor inside."""
-    if not is_op(node, "If", "Loop"):
+def with_nested_tensors(model: ir.Model, names: Iterable[str]) -> tuple[ir.Model, dict[str, str]]:
+    """As `with_peaks`, for the whole tensors. A Loop stacks them, so they must keep their shape."""
+    return _with_hoisted(model, set(names), lambda builder, value: builder.op("Identity", value))
+
+
+def _with_hoisted(model: ir.Model, wanted: set[str], summary: _Summary) -> tuple[ir.Model, dict[str, str]]:
+    if not any(map(subgraphs, model.graph)):
+        return model, {}
+    copy = clone(model)
+    return copy, {
+        name: name_of(v) for node in copy.graph for name, v in _hoisted(copy, node, wanted, summary)
+    }
+
+
+def _hoisted(model: ir.Model, node: Node, wanted: set[str], summary: _Summary) -> list[tuple[str, Value]]:
+    """Give an If, a Loop or a Scan an output for the summary of each wanted tensor inside."""
+    if not is_op(node, "If", "Loop") and not (is_op(node, "Scan") and (node.version or 0) > 8):
         return []
     bodies, found = subgraphs(node), []
     for body in bodies:
         own = [(name_of(value), value) for value in defined_values(body) if value.name in wanted]
-        nested = [pair for inner in list(body) for pair in _hoisted(model, inner, wanted)]
+        nested = [pair for inner in list(body) for pair in _hoisted(model, inner, wanted, summary)]
         found += [(body, *pair) for pair in (*own, *nested)]
     declared = len(node.outputs)
     node.resize_outputs(declared + len(found))
+    for name in {"scan_output_axes", "scan_output_directions"} & node.attributes.keys():
+        node.attributes[name] = ir.AttrInt64s(name, [*node.attributes[name].value, *[0] * len(found)])
     for output, (home, name, value) in zip(node.outputs[declared:], found, strict=True):
         output.name, output.type = Names.of(model).fresh(name), ir.TensorType(DataType.FLOAT)
         for body in bodies:
             builder = Builder(model, output)
-            if body is home:
-                peak = builder.op("ReduceMax", builder.op("Abs", value), keepdims=0)
-            else:
-                peak = builder.op("Constant", value=ir.tensor(np.float32(0)))
+            source = (
+                value if body is home else builder.op("Constant", value=ir.tensor(np.zeros(0, np.float32)))
+            )
+            result = summary(builder, source)
             body.extend(builder.nodes)
-            body.outputs.append(peak)
+            body.outputs.append(result)
     return [(name, output) for output, (_, name, _) in zip(node.outputs[declared:], found, strict=True)]

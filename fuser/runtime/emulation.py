@@ -75,10 +75,11 @@ class EmulatedSession(Session):
         }
         return super().prepared(wide)
 
-    def run(self, feeds: Feeds, seconds: float = limits.RUN_SECONDS) -> dict[str, Any]:
-        return {
-            name: _as(found, self._outputs.get(name)) for name, found in super().run(feeds, seconds).items()
-        }
+    def run(
+        self, feeds: Feeds, seconds: float = limits.RUN_SECONDS, outputs: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        found = super().run(feeds, seconds, outputs)
+        return {name: _as(each, self._outputs.get(name)) for name, each in found.items()}
 
 
 def _as(numbers: Any, dtype: DataType | None) -> Any:

@@ -4,8 +4,9 @@ import json
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -18,7 +19,7 @@ from fuser.errors import RunError
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import CPU, Feeds, Session
 
-_WARM_UP_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2, 3, 15
+_WARM_UP_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2, 5, 17
 _SECONDS = 1.0
 _KERNEL = "_kernel_time"
 
@@ -39,24 +40,35 @@ class Trace:
     """How they are connected. Empty except on the CPU provider, since others may compile the graph away."""
 
 
-def trace(runtime: Runtime, model: ir.Model, feeds: Feeds) -> Trace:
-    with TemporaryDirectory() as scratch:
+def traces(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) -> list[Trace]:
+    """A trace for each input."""
+    with TemporaryDirectory(prefix="fuser-") as scratch:
         session, graph = _load(runtime, model, Path(scratch), profiled=True)
-        deadline = time.perf_counter() + _SECONDS
-        for count in range(-_WARM_UP_RUNS, _MOST_RUNS):
-            if count < _FEWEST_RUNS or time.perf_counter() < deadline:
+        counts = []
+        for feeds in inputs:
+            deadline, count = time.perf_counter() + _SECONDS / len(inputs), 0
+            while count < _FEWEST_RUNS or (count < _MOST_RUNS and time.perf_counter() < deadline):
                 Session.time_in_turns([(session, feeds)], 1)
-        written = Path(session.call("end_profiling"))
+                count += 1
+            counts.append(count)
         try:
-            events = json.loads(written.read_text("utf-8"), strict=False)
+            events = json.loads(Path(session.call("end_profiling")).read_text("utf-8"), strict=False)
         except ValueError as error:
             raise RunError("this onnxruntime cannot profile a node with a quote in its name") from error
-    return Trace(sorted(_node_times(events), key=lambda node: -node.milliseconds), graph)
+    runs = [
+        slice(end - count + _WARM_UP_RUNS, end) for count, end in zip(counts, accumulate(counts), strict=True)
+    ]
+    spent = _microseconds(events)
+    times = (
+        [NodeTime(*key, max(0, median(each[at])) / 1000) for key, each in spent.items() if any(each[at])]
+        for at in runs
+    )
+    return [Trace(sorted(each, key=lambda node: -node.milliseconds), graph) for each in times]
 
 
 def loaded_graph(runtime: Runtime, model: ir.Model) -> onnx.GraphProto:
     """`Trace.graph`, without running anything."""
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory(prefix="fuser-") as scratch:
         return _load(runtime, model, Path(scratch), profiled=False)[1]
 
 
@@ -74,8 +86,8 @@ def _load(
     ).graph if loaded.exists() else onnx.GraphProto()
 
 
-def _node_times(events: list[dict[str, Any]]) -> Iterable[NodeTime]:
-    """Each node's median time per run. An `If` or `Loop` is not charged for the nodes inside it."""
+def _microseconds(events: list[dict[str, Any]]) -> dict[tuple[str, str, str], list[int]]:
+    """Each node's time in each run. An `If` or `Loop` is not charged for the nodes inside it."""
     starts = sorted(event["ts"] for event in events if event["name"] == "model_run")
     kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(_KERNEL)]
     spent: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0] * len(starts))
@@ -90,4 +102,4 @@ def _node_times(events: list[dict[str, Any]]) -> Iterable[NodeTime]:
             enclosing[-1][1][run] -= event["dur"]
         if details["op_name"] in ("If", "Loop", "Scan"):
             enclosing.append((event["ts"] + event["dur"], runs))
-    return (NodeTime(*key, max(0, median(runs[_WARM_UP_RUNS:])) / 1000) for key, runs in spent.items())
+    return spent

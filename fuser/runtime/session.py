@@ -44,9 +44,12 @@ class Session:
         self._model, self._settings, self._expose, self._key = model, settings, expose, next(_keys)
         self._open()
 
-    def run(self, feeds: Feeds, seconds: float = limits.RUN_SECONDS) -> dict[str, Any]:
-        outputs = self.call("run", self.prepared(feeds), seconds=seconds)
-        return dict(zip(self._output_names, map(_unpacked, outputs), strict=True))
+    def run(
+        self, feeds: Feeds, seconds: float = limits.RUN_SECONDS, outputs: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The `outputs`, or all of them, by name."""
+        found = self.call("run", self.prepared(feeds), list(outputs), seconds=seconds)
+        return dict(zip(outputs or self._output_names, map(_unpacked, found), strict=True))
 
     def prepared(self, feeds: Feeds) -> dict[str, Any]:
         """The feeds as the worker takes them."""

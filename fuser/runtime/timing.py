@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from functools import partial
+from statistics import geometric_mean, median
 
 import onnx_ir as ir
 
@@ -16,6 +17,7 @@ Pairs = list[list[float]]
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 200
 _SHORTEST_PATIENCE, _SLOWEST = 10.0, 100
 _CONFIDENCE_Z = 2.4  # about 98%
+_BAD_LOSS = 0.96
 NOISE = 0.01
 """A change smaller than this is no change, however often it repeats."""
 
@@ -30,32 +32,30 @@ class Latency:
 
 @dataclass(frozen=True)
 class Speedup:
-    """How much faster a candidate is than a baseline, with a confidence interval."""
+    """How much faster a candidate is than a baseline, with a confidence interval, over all inputs."""
 
-    baseline_ms: float
-    candidate_ms: float
+    latency: Latency
+    """On the first input."""
     speedup: float
     low: float
     high: float
+    worst: float
+    """The upper end of the interval, on the input that gains least."""
 
     @property
     def faster(self) -> bool:
-        return self.low > 1 and self.speedup > 1 + NOISE
+        return self.low > 1 and self.speedup > 1 + NOISE and self.worst > _BAD_LOSS
 
     @property
     def slower(self) -> bool:
-        return self.high < 1 and self.speedup < 1 - NOISE
-
-    @property
-    def latency(self) -> Latency:
-        return Latency(self.baseline_ms, self.candidate_ms, self.speedup)
+        return (self.high < 1 and self.speedup < 1 - NOISE) or self.worst <= _BAD_LOSS
 
 
 def compare(
     runtime: Runtime,
     baseline: ir.Model,
     candidate: ir.Model,
-    feeds: Feeds,
+    inputs: Sequence[Feeds],
     seconds: float,
     resolution: float | None = None,
 ) -> Speedup:
@@ -64,20 +64,27 @@ def compare(
     With a `resolution`, go on until the speedup itself is known to within that fraction. Both are loaded
     anew, so that no more than two models are ever in memory.
     """
-    runs = [(runtime.load(model, timed=True), typed_for(model, feeds)) for model in (baseline, candidate)]
-    start = time.perf_counter()
-    runs[0][0].run(runs[0][1])
-    runs[1][0].run(runs[1][1], patience(time.perf_counter() - start))
-    Session.time_in_turns(runs, 1)  # the first run allocates, and the second plans the memory
-    return measure(lambda rounds: Session.time_in_turns(runs, rounds), seconds, resolution)
+    sessions, found = [runtime.load(model, timed=True) for model in (baseline, candidate)], []
+    for feeds in inputs:
+        runs = list(zip(sessions, (typed_for(baseline, feeds), typed_for(candidate, feeds)), strict=True))
+        start = time.perf_counter()
+        sessions[0].run(runs[0][1])
+        sessions[1].run(runs[1][1], patience(time.perf_counter() - start))
+        (warm,) = Session.time_in_turns(runs, 1)  # the first run allocates, and the second plans the memory
+        batch = _FEWEST_PAIRS if sum(warm) * _FEWEST_PAIRS < 1000 * seconds else _FEWEST_PAIRS // 2
+        found.append(measure(partial(Session.time_in_turns, runs, batch), seconds / len(inputs), resolution))
+    speedup, low, high = (
+        geometric_mean(getattr(each, name) for each in found) for name in ("speedup", "low", "high")
+    )
+    return Speedup(found[0].latency, speedup, low, high, worst=min(each.high for each in found))
 
 
-def measure(time_pairs: Callable[[int], Pairs], seconds: float, resolution: float | None = None) -> Speedup:
-    """As `compare`, given a function that times a number of pairs."""
+def measure(time_pairs: Callable[[], Pairs], seconds: float, resolution: float | None = None) -> Speedup:
+    """As `compare`, given a function that times a few pairs."""
     has_time = allowance(seconds)
     pairs: Pairs = []
     while True:
-        pairs += time_pairs(_FEWEST_PAIRS)
+        pairs += time_pairs()
         found = _summarize(pairs)
         if resolution is None:
             clear = found.low > 1 + NOISE or found.high < 1 + NOISE or len(pairs) >= _MOST_PAIRS
@@ -103,4 +110,5 @@ def _summarize(pairs: Pairs) -> Speedup:
     ratios = sorted(before / after for before, after in pairs)
     outside = max(0, int((len(ratios) - _CONFIDENCE_Z * math.sqrt(len(ratios))) / 2))
     before, after = zip(*pairs, strict=True)
-    return Speedup(median(before), median(after), median(ratios), ratios[outside], ratios[-1 - outside])
+    latency, high = Latency(median(before), median(after), median(ratios)), ratios[-1 - outside]
+    return Speedup(latency, latency.speedup, ratios[outside], high, high)

@@ -47,8 +47,11 @@ def load(key: int, source: bytes | str, settings: dict[str, Any]) -> list[str]:
     return [output.name for output in session.get_outputs()]
 
 
-def run(key: int, feeds: Feeds) -> list[Any]:
-    return [_unwrapped(each) if isinstance(each, ort.OrtValue) else each for each in _bound(key, feeds)()]
+def run(key: int, feeds: Feeds, outputs: list[str]) -> list[Any]:
+    return [
+        _unwrapped(each) if isinstance(each, ort.OrtValue) else each
+        for each in _bound(key, feeds, outputs or None)()
+    ]
 
 
 def time_in_turns(runs: list[tuple[int, Feeds]], rounds: int) -> list[list[float]]:
@@ -80,12 +83,12 @@ def version() -> str:
     return str(ort.__version__)
 
 
-def _bound(key: int, feeds: Feeds) -> Callable[[], Any]:
+def _bound(key: int, feeds: Feeds, outputs: list[str] | None = None) -> Callable[[], Any]:
     session = _sessions[key]
     if not any(_NOT_IN_NUMPY.fullmatch(end.type) for end in (*session.get_inputs(), *session.get_outputs())):
-        return lambda: session.run(None, feeds)
+        return lambda: session.run(outputs, feeds)
     wrapped = {name: _wrapped(fed) for name, fed in feeds.items()}
-    return lambda: session.run_with_ort_values(None, wrapped)
+    return lambda: session.run_with_ort_values(outputs, wrapped)
 
 
 def _wrapped(fed: Any) -> Any:

@@ -80,6 +80,12 @@ class Layout:
     def first_shapes(self) -> Iterator[tuple[AxisSizes, dict[str, Shape]]]:
         return (self._resolve(size, self._given) for size in FIRST)
 
+    def step_shapes(self, first: Mapping[str, Shape]) -> list[tuple[AxisSizes, dict[str, Shape]]]:
+        """Those of a decoder's next token, unless `first` is that already."""
+        size, _ = self._resolve(FIRST[0], first)
+        step = self._resolve(replace(size, length=1, past=size.total), {})
+        return [] if size.length == 1 else [step]
+
     def second_shapes(self, first: Mapping[str, Shape]) -> Iterator[tuple[AxisSizes, dict[str, Shape]]]:
         """Shapes that differ from `first` in all that they can, then in less and less."""
         size, _ = self._resolve(FIRST[0], first)

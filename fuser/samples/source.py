@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any, overload
@@ -19,6 +20,7 @@ from fuser.graph.queries import (
     stored_tensors,
     walk,
 )
+from fuser.graph.roles import caches
 from fuser.limits import RUN_SECONDS, SAMPLE_BYTES
 from fuser.options import Options
 from fuser.runtime import Feeds, Runtime
@@ -37,6 +39,8 @@ from fuser.samples.variations import (
 
 Guess = tuple[AxisSizes, dict[str, Shape]]
 
+_FAR_SIZES = (2, 8)
+"""By what factor an axis must differ, for a second and for a third input to be timed."""
 _MOST_UNTIED, _MOST_ATTEMPTS, _MOST_FURTHER = 8, 64, 16
 _LOOP_SECONDS, _BYTES_PER_SECOND, _MOST_TIMEOUTS = 5.0, 10**7, 2
 
@@ -45,6 +49,13 @@ class Sample(dict[str, Any]):
     """Feeds that the user gave. If the original fails on them, `label` says whose fault that is."""
 
     label: str
+
+    @staticmethod
+    def blamed(feeds: Feeds, error: RunError) -> Exception:
+        """The error to raise where the original fails on these feeds."""
+        if isinstance(feeds, Sample):
+            return InputError(f"{feeds.label}: the model fails on this sample: {error}")
+        return error
 
 
 class _LazyFeeds(Sequence[Feeds]):
@@ -114,6 +125,38 @@ class Samples:
         return [next(self._layout.first_shapes())[1] if self._sizes_are_given else _shapes_of(self.feeds[0])]
 
     @cached_property
+    def halves(self) -> tuple[list[int], list[int]]:
+        """The samples' numbers, dealt in turns within each kind, so that both get prompts and steps."""
+        kinds = [[min(size, 2) for shape in shapes.values() for size in shape] for shapes in self.shapes]
+        order = sorted(range(len(kinds)), key=kinds.__getitem__)
+        return sorted(order[::2]), sorted(order[1::2])
+
+    @cached_property
+    def for_timing(self) -> Sequence[Feeds]:
+        """The first input, and up to two of far other sizes: for a decoder, a prompt and a single step."""
+        if not self.real:
+            steps = (
+                self._layout.step_shapes(self.shapes[0])
+                if caches(self._model) and not self._options.fix_shape
+                else []
+            )
+            with suppress(RunError):
+                return [*self.feeds, *([self._first_that_runs(steps, {}, second=True)] if steps else [])]
+            return self.feeds
+        sizes = [
+            np.log([max(size, 1) for shape in shapes.values() for size in shape] or [1])
+            for shapes in self.shapes
+        ]
+        chosen = [0]
+        for factor in _FAR_SIZES:
+            gaps = [
+                min(np.abs(each - sizes[at]).max() if len(each) == len(sizes[at]) else 0 for at in chosen)
+                for each in sizes
+            ]
+            chosen += [int(np.argmax(gaps))] * bool(max(gaps) >= math.log(factor) - 1e-9)
+        return [self.feeds[index] for index in chosen]
+
+    @cached_property
     def other_sizes(self) -> Sequence[Feeds]:
         """Inputs of a second size, for verification, where dimensions are dynamic."""
         dynamic = [value for value in self._required if not _is_static(value)]
@@ -143,6 +186,9 @@ class Samples:
         """`feeds` and `variations`; with `further`, also inputs that may fill an output or run a branch."""
         parts = self.feeds, self.variations, self._further if further else []
         return _LazyFeeds([partial(part.__getitem__, index) for part in parts for index in range(len(part))])
+
+    def subset(self, numbers: Iterable[int]) -> Sequence[Feeds]:
+        return _LazyFeeds([partial(self.feeds.__getitem__, index) for index in numbers])
 
     def describe(self) -> str:
         if self.real:

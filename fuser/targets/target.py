@@ -51,11 +51,6 @@ class Target:
         if precision == "bf16" and self.is_cpu:
             able = " or ".join(f"--target {each.name}" for each in TARGETS.values() if not each.is_cpu)
             raise InputError(f"onnxruntime's CPU provider cannot load bf16 layers; use {able}")
-        if precision == "int8" and self.table == "cuda":
-            raise InputError(
-                "onnxruntime's CUDA provider has no 8-bit Conv, so int8 would only be slower there; "
-                "use --precision fp16, or another --target"
-            )
 
     def supports(self, op_type: str, dtype: DataType | None, opset: int, domain: str = "") -> bool:
         """Whether a new node may be written. `dtype` is that of its first input, or Where's data."""

@@ -1,7 +1,6 @@
 """Times each option of a choice on the region around it."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -57,27 +56,19 @@ class Tuner:
                 found = min(
                     found, self._compare(best, rival, feeds), key=lambda each: (each.faster, each.speedup)
                 )
-            leader = decision.milliseconds.setdefault(decision.chosen, round(found.baseline_ms, 4))
+            leader = decision.milliseconds.setdefault(decision.chosen, round(found.latency.before_ms, 4))
             decision.milliseconds[option] = round(leader / found.speedup, 4)
             if found.faster:
                 decision.chosen, best = option, rival
         return decision
 
     def _compare(self, best: ir.Model, rival: ir.Model, feeds: Feeds) -> timing.Speedup:
-        return timing.compare(self._context.runtime, best, rival, feeds, _SECONDS_PER_OPTION)
+        return timing.compare(self._context.runtime, best, rival, [feeds], _SECONDS_PER_OPTION)
 
     def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
         """The region after all the passes, since an option may pay only through later rewrites."""
         decisions = Decisions({**self.decisions.made, choice.key: Decision(option, choice.default)})
-        quiet = replace(
-            self._context,
-            decisions=decisions,
-            records={},
-            notes=[],
-            finished=set(),
-            trace=None,
-            progress=lambda _: None,
-        )
+        quiet = self._context.quiet(decisions)
         model = clone(region.model)
         run_passes(model, self._passes, quiet)
         return model

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import cache, partial
 
 import onnx_ir as ir
 
@@ -66,13 +67,25 @@ class Verifier:
         verdict.doubt = verdict.doubt or gap
         return verdict
 
-    def check_budget(self, candidate: ir.Model, budget: Budget) -> Verdict:
-        """Hold the candidate to an accuracy budget on all samples: in true half, and as users load it."""
-        verdict = Verdict(budget.metric, budget.tolerance, caveat=budget.caveat)
+    def check_budget(self, candidate: ir.Model, budget: Budget | None) -> Verdict:
+        """Hold the candidate to an accuracy budget on all samples: in true half, and as users load it.
+
+        Without a budget, only see that it runs.
+        """
+        if budget is None:
+            verdict = Verdict(
+                doubt="random inputs say nothing of a lower precision's accuracy; give --samples"
+            )
+            if not self._is_unfit(candidate, verdict):
+                verdict.mismatch = self._failure_on(
+                    candidate, [*self._samples.feeds, *self._samples.variations]
+                )
+            return verdict
+        verdict = Verdict(budget.metric, budget.tolerance)
         if self._is_unfit(candidate, verdict):
             return verdict
         stored, runtime, samples = as_stored(candidate), self._runtime, self._samples
-        verdict.runs = len(samples.feeds)
+        verdict.runs, verdict.remarks = len(samples.feeds), list(budget.notes)
         for load in [budget.load, runtime.load][: 1 + (needs_emulation(stored) and not runtime.substitution)]:
             score = budget.judge(stored, budget.all_samples, load)
             if not score.outputs:
@@ -84,7 +97,7 @@ class Verifier:
                     f"{score.worst} errs by {score.error:.2g}, over the tolerance of {budget.tolerance:g}"
                 )
                 return verdict
-        verdict.mismatch = self._failure_on_variations(stored)
+        verdict.mismatch = self._failure_on(stored, samples.variations)
         coverage = Coverage(self._original, candidate, runtime)
         coverage.run(samples.feeds)
         verdict.doubt = _blankness(self._blank_outputs()) or coverage.gap
@@ -108,23 +121,21 @@ class Verifier:
                 return True
             raise
 
-    def _failure_on_variations(self, candidate: ir.Model) -> str:
+    def _failure_on(self, candidate: ir.Model, inputs: Sequence[Feeds]) -> str:
         """Made-up inputs show whether a lossy model runs, but not how well."""
-        failed: list[tuple[Feeds, RunError]] = []
-        session = self._runtime.load(candidate) if self._samples.variations else None
-        for feeds in self._samples.variations if session else ():
+        failures = self._failures(candidate, inputs)
+        theirs = self._failures(as_stored(self._original), [inputs[index] for index in failures])
+        ours = [failure for position, failure in enumerate(failures.values()) if position not in theirs]
+        return f"it does not run on an input that the original takes: {ours[0]}" if ours else ""
+
+    def _failures(self, model: ir.Model, inputs: Sequence[Feeds]) -> dict[int, RunError]:
+        load, failures = cache(partial(self._runtime.load, model)), {}
+        for index, feeds in enumerate(inputs):
             try:
-                session.run(typed_for(candidate, feeds))  # type: ignore[union-attr]
+                load().run(typed_for(model, feeds))
             except RunError as error:
-                failed.append((feeds, error))
-        session = None
-        for feeds, failure in failed:
-            try:
-                self._runtime.load(as_stored(self._original)).run(feeds)
-            except RunError:
-                continue
-            return f"it does not run on other inputs that the original takes: {failure}"
-        return ""
+                failures[index] = error
+        return failures
 
     def _varying_outputs(self) -> list[str]:
         outputs = self._original.graph.outputs

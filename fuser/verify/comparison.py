@@ -8,7 +8,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fuser.accuracy.budget import Budget, added_precision
+from fuser.accuracy.budget import Budget
+from fuser.accuracy.precisions import added_precision
 from fuser.errors import InputError, RunError
 from fuser.files import as_stored
 from fuser.files.load import has_weights_as_inputs
@@ -134,7 +135,7 @@ class _Pair:
         if self._runtime.substitution:
             return
         try:
-            a, b, feeds = as_stored(self._a), as_stored(self._b), self._samples.feeds[0]
+            a, b, feeds = as_stored(self._a), as_stored(self._b), self._samples.feeds[:1]
             self.found.latency = timing.compare(self._runtime, a, b, feeds, _TIMING_SECONDS, 0.03).latency
         except RunError as error:
             self.found.notes.append(f"Not timed: {error}")

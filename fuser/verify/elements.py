@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuser.accuracy.answers import as_array
 from fuser.graph.queries import Array
 
 _NEIGHBOUR_SHARE = 1 / 16
@@ -26,18 +27,7 @@ class Answer:
 
     @staticmethod
     def of(output: Any) -> "Answer":
-        if isinstance(output, Mapping):
-            keys = tuple(sorted(output))
-            return Answer(keys, np.array([output[key] for key in keys]))
-        if isinstance(output, list) and output:
-            parts = list(map(Answer.of, output))
-            shapes = {part.numbers.shape for part in parts}
-            join = np.stack if len(shapes) == 1 else lambda arrays: np.concatenate(arrays, axis=None)
-            return Answer(tuple(part.structure for part in parts), join([part.numbers for part in parts]))
-        array = np.asarray([] if output is None else output)
-        if "float" not in array.dtype.name:
-            return Answer((array.shape, array.dtype.name), array)
-        return Answer((array.shape, "float"), array.astype(np.float32) if array.itemsize < 4 else array)
+        return Answer(_structure(output), as_array(output))
 
     @property
     def is_float(self) -> bool:
@@ -97,3 +87,10 @@ def _cluster_peaks(sizes: Array) -> Array:
     tops = present[np.append(np.diff(present) > _GAP, True)]
     peaks = np.ldexp(0.5, tops[np.searchsorted(tops, np.arange(present[-1] + 1))] + lowest)
     return np.asarray(peaks.astype(sizes.dtype)[exponents - lowest])
+
+
+def _structure(output: Any) -> Hashable:
+    if isinstance(output, Mapping | list):
+        return tuple(sorted(output) if isinstance(output, Mapping) else map(_structure, output))
+    array = np.asarray([] if output is None else output)
+    return array.shape, "float" if "float" in array.dtype.name else array.dtype.name

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fuser.errors import InputError, RunError, RunTimeout
+from fuser.errors import RunError, RunTimeout
 from fuser.files import as_stored
 from fuser.graph.queries import Array, name_of
 from fuser.graph.seeding import seeded
@@ -85,9 +85,7 @@ class Batch:
             try:
                 found = capture.run(feeds)
             except RunError as error:
-                if isinstance(feeds, Sample):
-                    raise InputError(f"{feeds.label}: the model fails on this sample: {error}") from error
-                raise
+                raise Sample.blamed(feeds, error) from None
             self._slowest = max(self._slowest, time.perf_counter() - start)
             self._thorough += (is_thorough := len(self.answers) < thorough)
             names = [*self._inner, *self._outputs] if is_thorough else self._outputs

@@ -1,6 +1,6 @@
 """What a check of the answers found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 ELEMENTWISE = "elementwise"
@@ -46,7 +46,7 @@ class Verdict:
     """A mismatch that the original shows too once the runtime has optimized it."""
     sensitivity: str = ""
     """A mismatch that the original shows too once its numbers change in their last bits."""
-    caveat: str = ""
+    remarks: Sequence[str] = ()
 
     def record(self, output: str, error: OutputError) -> None:
         if output not in self.outputs or error.error > self.outputs[output].error:
@@ -58,8 +58,7 @@ class Verdict:
             yield f"onnxruntime's own optimizations get the original wrong too: {self.runtime_bug}."
         if self.sensitivity:
             yield f"{self.sensitivity}, only where the original is as sensitive to float rounding."
-        if self.caveat:
-            yield self.caveat
+        yield from self.remarks
 
     def verification(self, provider: str) -> Verification:
         if reason := self.mismatch or self.doubt:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fuser import DataType, Node, Patch, Refusal, Value, argument, operand, producer, rank, size_of
+from fuser import DataType, Node, Patch, Refusal, Value, argument, is_op, operand, producer, rank, size_of
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
@@ -67,4 +67,13 @@ def upsample(patch: Patch, x: Value, factors: tuple[int, int]) -> Value:
     roi = patch.constant([], DataType.FLOAT) if patch.opset < 13 else None
     return patch.op(
         "Resize", x, roi, given, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+
+
+def picks_pixels(node: Node) -> bool:
+    """Whether each output is one of the inputs. A crop may add its extrapolation value."""
+    return (
+        is_op(node, "Resize", "Upsample")
+        and argument(node, "mode") == "nearest"
+        and argument(node, "coordinate_transformation_mode") != "tf_crop_and_resize"
     )

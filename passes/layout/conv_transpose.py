@@ -40,7 +40,9 @@ def shuffle_once(patch: Patch) -> dict[Value, Value]:
 def conv_then_shuffle(patch: Patch) -> Value:
     layer = _plain(Layer.of(patch.root))
     is_tiny = _tiles(layer) and layer.outputs < 4 and len(layer.kernel) == 2 and len(set(layer.kernel)) == 1
-    patch.choose(default=None if is_tiny else KEEP)
+    patch.choose(
+        default=None if is_tiny or patch.context.options.precision == "int8" else KEEP
+    )  # only a Conv has an 8-bit kernel
     if len(layer.kernel) == 1:
         in_one_row = replace(layer.along_rows(), x=patch.op("Unsqueeze", layer.x, axes=[2]))
         return patch.op("Squeeze", _lowered(patch, in_one_row), axes=[2])

@@ -1,5 +1,5 @@
-"""Lossy passes."""
+"""Passes that lower the precision, and those that prepare for them or tidy up after them."""
 
-from . import half, int8
+from . import half, int8_resize, integer
 
-PASSES = [*half.PASSES, *int8.PASSES]
+PASSES = [*half.PASSES, *integer.PASSES, int8_resize.PASS]

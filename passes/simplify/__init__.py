@@ -17,10 +17,14 @@ from . import (
     shape_arithmetic,
     slice_chains,
     transpose_chains,
+    unfuse,
+    widen_half,
 )
 
 PASSES = [
     inline_functions.PASS,
+    widen_half.PASS,
+    unfuse.PASS,
     shape_arithmetic.PASS,
     dead_code.PASS,
     constant_nodes.PASS,

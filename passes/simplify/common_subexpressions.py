@@ -27,9 +27,11 @@ from fuser import (
     require,
     subgraphs,
     symbolic_values,
+    users,
 )
 
 _FINGERPRINT = 64  # elements
+_WORTH_HOISTING = 1 << 12  # bytes
 
 
 def merge_duplicates(model: Model, context: Context) -> int:
@@ -37,6 +39,7 @@ def merge_duplicates(model: Model, context: Context) -> int:
 
 
 def share_constants(model: Model, context: Context) -> int:
+    _hoist_shared_constants(model.graph)
     return sum(map(_merge_constants, graphs(model.graph)))
 
 
@@ -86,10 +89,26 @@ def _merge_constants(graph: ir.Graph) -> int:
     return count
 
 
-def _lookalikes(graph: ir.Graph) -> Iterator[list[Value]]:
+def _hoist_shared_constants(main: ir.Graph) -> None:
+    """Move to the main graph the large constants that several graphs hold, as a merged decoder's branches do.
+
+    A Conv's weights stay, since onnxruntime only converts a subgraph's own to the blocked layout.
+    """
+    for group in _lookalikes(*graphs(main)) if any(map(subgraphs, main)) else ():
+        is_large = require(group[0].const_value).nbytes >= _WORTH_HOISTING
+        if (
+            is_large
+            and len({value.graph for value in group}) > 1
+            and not any("Conv" in node.op_type for value in group for node in users(value))
+        ):
+            for value in (value for value in group if value.graph is not main):
+                main.register_initializer(require(value.graph).initializers.pop(name_of(value)))
+
+
+def _lookalikes(*scopes: ir.Graph) -> Iterator[list[Value]]:
     """Groups of constants that agree in a few places, so that most weights are never read in full."""
     groups: dict[Hashable, list[Value]] = defaultdict(list)
-    for value in graph.initializers.values():
+    for value in (value for graph in scopes for value in graph.initializers.values()):
         if is_constant(value) and value.dtype != DataType.STRING and not value.is_graph_output():
             groups[_fingerprint(require(value.const_value))].append(value)
     return (group for group in groups.values() if len(group) > 1)

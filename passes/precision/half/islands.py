@@ -1,25 +1,16 @@
 """Layers, and the nodes around them. Half arithmetic is worth its Casts only around a layer."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from fuser import LINEAR, Node, is_constant, operands
 
+from ...common.raw_inputs import reached
 from .signatures import FLOAT
 
 _LAYERS = {*LINEAR, "DeformConv", "Einsum", "LSTM", "GRU", "RNN", "PRelu", "Attention"} | {
     *("FusedGemm", "FusedMatMul", "MultiHeadAttention", "EmbedLayerNormalization")
 }
 _LARGE = 4096  # elements; an embedding of this size is worth halving
-
-
-def reached(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        new = set(step(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def sources(node: Node) -> Iterator[Node]:
@@ -35,7 +26,7 @@ def around_layers(nodes: Collection[Node]) -> set[Node]:
         users = (user for value in node.outputs if value.type == FLOAT for user in value.consumers())
         return members.intersection([*sources(node), *users])
 
-    return reached(filter(_is_weighted, nodes), neighbours)
+    return reached(filter(is_weighted, nodes), neighbours)
 
 
 def in_groups(nodes: Sequence[Node]) -> list[list[Node]]:
@@ -46,12 +37,12 @@ def in_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     for node in nodes:
         # Following only the latest input keeps a residual stream from becoming one run.
         latest = max(position.keys() & set(sources(node)), key=position.__getitem__, default=None)
-        if _is_weighted(node) or latest not in runs:
+        if is_weighted(node) or latest not in runs:
             groups.append(group := [])
         else:
             group = runs[latest]
         group.append(node)
-        if not _is_weighted(node):
+        if not is_weighted(node):
             runs[node] = group
     return groups
 
@@ -61,5 +52,5 @@ def weight_count(node: Node) -> int:
     return sum(table.size for table in tables if table is not None)
 
 
-def _is_weighted(node: Node) -> bool:
+def is_weighted(node: Node) -> bool:
     return node.op_type in _LAYERS or weight_count(node) >= (1 if node.op_type == "Gather" else _LARGE)

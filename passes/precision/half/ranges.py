@@ -9,10 +9,11 @@ import numpy as np
 
 from fuser import (
     LINEAR,
-    Context,
+    Calibrator,
     DataType,
     Model,
     Node,
+    Range,
     RunError,
     Value,
     constant,
@@ -23,7 +24,6 @@ from fuser import (
     optional_operand,
     producer,
 )
-from fuser.accuracy.observe import Range, observe_ranges
 
 from .signatures import HalfSignature
 
@@ -39,15 +39,15 @@ class Ranges:
         limits = ml_dtypes.finfo(half.numpy())  # type: ignore[no-untyped-call]
         self._smallest, self._largest = float(limits.smallest_normal), float(limits.max)
 
-    def observe(self, model: Model, context: Context) -> None:
+    def observe(self, model: Model, calibrator: Calibrator) -> None:
         """Raises RunError if the model does not run here."""
-        feeds = context.samples.feeds
-        found = [observe_ranges(model, context.runtime, feeds)]
-        if not context.samples.real:
-            with suppress(RunError):  # a model that fails on them does not take pixels
-                found.append(observe_ranges(model, context.runtime, _as_pixels(feeds[0])))
-        for name, seen in (pair for each in found for pair in each.items()):
-            self._peaks[name] = max(self._peaks.get(name, 0), seen.peak)
+        self._peaks = {name: seen.peak for name, seen in calibrator.ranges(model, calibrator.inputs).items()}
+        with suppress(RunError):  # a model that fails on them does not take pixels
+            pixels = (
+                {} if calibrator.has_samples else calibrator.ranges(model, _as_pixels(calibrator.inputs[0]))
+            )
+            for name, seen in pixels.items():  # no input is larger than these, so they need no headroom
+                self._peaks[name] = max(self._peaks[name], seen.peak / _HEADROOM)
 
     def fits(self, value: Value) -> bool:
         """Whether the value, if it is a constant or filled with one, neither overflows nor vanishes."""

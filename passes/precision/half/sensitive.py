@@ -18,7 +18,8 @@ from fuser import (
 )
 
 from ...common.numerics import CANCELS_DIGITS, keeps_digits
-from .islands import reached, sources
+from ...common.raw_inputs import BOUNDED, reached
+from .islands import sources
 from .signatures import FLOAT
 
 _EXPLOSIVE = {"Exp", "Expm1", "Pow", "Reciprocal", "Sinh", "Cosh", "Tan", "Det", "CumSum", "CumProd"} | {
@@ -39,7 +40,6 @@ _BLOCKED = {
     "DequantizeLinear": "it is quantized",
 }
 _STEPS = ("Floor", "Ceil", "Round", "Mod", "Range")
-_BOUNDED = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign", "Log", "Log1p")
 _NORMS = ("BatchNormalization", "LayerNormalization", "RMSNormalization", "GroupNormalization")
 _SAMPLERS = ("GridSample", "RoiAlign", "MaxRoiPool")
 """Their coordinates share a type with their data, or may."""
@@ -102,7 +102,7 @@ def _bounds(node: Node, wide: dict[Value, str]) -> bool:
     """Whether the result has an ordinary scale again. Dividing by a sum or by a deviation normalises."""
     if is_op(node, "Div"):
         return node.inputs[1] in wide and not is_constant(node.inputs[0])
-    return is_op(node, *_BOUNDED, *_NORMS) or (is_op(node, "Clip") and not wide.keys() & set(node.inputs))
+    return is_op(node, *BOUNDED, *_NORMS) or (is_op(node, "Clip") and not wide.keys() & set(node.inputs))
 
 
 def before_steps(model: Model) -> set[Node]:

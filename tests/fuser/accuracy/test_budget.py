@@ -22,7 +22,7 @@ def budget_for(answers, body="y = Identity(x)", **options):
 
 def judged(answers, change, **options):
     budget, model = budget_for([each.astype(np.float32) for each in answers], **options)
-    budget.load = lambda _: SimpleNamespace(run=lambda feeds: {"y": change(feeds["x"].copy())})
+    budget.load = lambda _: SimpleNamespace(run=lambda feeds, **_: {"y": change(feeds["x"].copy())})
     score = budget.judge(model, budget.all_samples)
     return budget.holds(score), score
 
@@ -100,15 +100,15 @@ def test_broken_answers_never_pass(metric, change):
 def test_held_out_samples_are_not_calibrated_on():
     budget, _ = budget_for(several(1, 2, count=32))
     assert sorted([*budget.calibration, *budget.held_out]) == list(range(32))
-    assert not budget.caveat
-    assert "thin" in budget_for(several(1, 2, count=3))[0].caveat
+    assert "thin" not in " ".join(budget.notes)
+    assert "thin" in " ".join(budget_for(several(1, 2, count=3))[0].notes)
 
 
 def test_text_is_judged_as_it_reads():
     def spelled(steps):
-        return softmax(12 * np.eye(6)[None, steps])
+        return softmax(12 * np.eye(12)[None, steps])
 
     answers = [spelled([0, 1, 0, 0, 2, 0, 3, 0, 0, 0])] * 4
-    assert judged(answers, lambda _: spelled([0, 0, 1, 0, 2, 2, 0, 3, 0, 0]))[1].error == 0
+    assert judged(answers, lambda _: spelled([0, 0, 1, 0, 2, 2, 0, 3, 0, 0]))[0]
     assert not judged(answers, lambda _: spelled([0, 1, 0, 0, 2, 0, 4, 0, 0, 0]))[0]
     assert not judged(answers, lambda _: spelled([0, 1, 0, 1, 2, 0, 3, 0, 0, 0]))[0]

@@ -113,7 +113,7 @@ def test_damaged_input_is_named(command):
     onnx.save(untyped, "untyped.onnx")
     command("optimize", "in.onnx", "o.onnx", "--no-tune", "--precision", "fp16", "--report", "p.json")
     plan = json.loads(Path("p.json").read_text())
-    plan["decisions"]["float-to-half"]["chosen"]["kept"] = 3
+    plan["decisions"]["float-to-half"]["chosen"]["forms"] = 3
     Path("p.json").write_text(json.dumps(plan))
     for line in ("in.onnx --samples s.npy", "latin.onnx", "untyped.onnx", "in.onnx --plan p.json"):
         code, _, err = command("optimize", *line.split(), "o.onnx", "--no-tune")

@@ -55,7 +55,6 @@ def test_a_report_holds_what_the_schema_says(tmp_path):
 
 
 def test_a_version_1_report_is_still_a_plan():
-    jsonschema.validate(json.loads(VERSION_1.read_text()), SCHEMA)
     result = fuser.optimize(doublings(), passes=PASSES, plan=VERSION_1, tune=False, verify=False)
     assert ops(result.model) == ["Sum", "Mul", "Add", "Tanh"]
     assert result.report.options["target"] == "cpu" and list(result.report.left_out) == ["wrong"]

@@ -29,7 +29,7 @@ def compare(monkeypatch):
         machine = Machine(seed)
         monkeypatch.setattr(timing.time, "perf_counter", lambda: machine.now)
         return timing.measure(
-            lambda count: [[machine.run(baseline), machine.run(candidate)] for _ in range(count)],
+            lambda: [[machine.run(baseline), machine.run(candidate)] for _ in range(8)],
             1.0,
             **settings,
         )

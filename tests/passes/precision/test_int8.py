@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -7,9 +8,10 @@ import pytest
 from onnx import numpy_helper
 
 import fuser
-from fuser.runtime.timing import Speedup
+from fuser.runtime.timing import Latency, Speedup
 from models.feeds import save_feeds
 from models.samples import SAMPLES
+from tests.passes.precision.forms import forms_of, in_form, relative_error
 from tests.support import normal, op_counts, ops, parse, random_feeds, run
 
 IMAGE = "(float[N, 16, H, W] x) => (float[N, C, H2, W2] y)"
@@ -42,6 +44,16 @@ def quantized(model, samples=None, error=0.05, **options):
 
 def kept(result):
     return result.report.passes["int8"].details["kept_in_fp32"]
+
+
+def profile_in_which(int8_time):
+    """Stands in for onnxruntime's profile. Each site takes 1 ms in fp32."""
+
+    def by_site(trace, owners, lowering):
+        is_int8 = any(node.op_type == "QLinearConv" for node in trace.graph.node)
+        return Counter({site.name: int8_time(site.name) if is_int8 else 1 for site in lowering.sites})
+
+    return by_site
 
 
 @pytest.mark.parametrize("target", ["onnx", "cpu"])
@@ -99,7 +111,9 @@ def test_a_concat_keeps_parts_of_any_range():
 
 
 def byte_weights(model):
-    return [numpy_helper.to_array(t) for t in model.graph.initializer if t.data_type == onnx.TensorProto.INT8]
+    tables = {node.input[0] for node in model.graph.node if node.op_type == "Gather"}
+    stored = (each for each in model.graph.initializer if each.name not in tables)
+    return [numpy_helper.to_array(each) for each in stored if each.data_type == onnx.TensorProto.INT8]
 
 
 @pytest.mark.parametrize("name", ["pplcnet", "transformer", "yolo"])
@@ -172,9 +186,14 @@ def test_a_feed_forward_block_is_one_kernel_for_each_layer_even_with_an_outlying
 
 
 def test_without_samples_only_dense_layers_are_quantized():
-    model = parse(f"{TOKENS} {{ y = MatMul(x, w) }}", w=normal(64, 64))
-    result = fuser.optimize(model, precision="int8", tune=False, tolerance=1)
-    assert "MatMulInteger" in ops(result.model) and any("Without --samples" in n for n in result.report.notes)
+    model = parse(
+        f"{TOKENS} {{ [first] a = MatMul(x, w)  r = Relu(a)  [second] y = MatMul(r, w2) }}",
+        w=normal(64, 64),
+        w2=normal(64, 64, seed=1),
+    )
+    report = fuser.optimize(model, precision="int8", tune=False).report
+    assert report.passes["int8"].details["forms"] == {"first": "int8-weights", "second": "int8-rotated"}
+    assert not report.verification.verified
     with pytest.raises(fuser.InputError, match="--samples"):
         fuser.optimize(between_convs("b = Relu(a)"), precision="int8", tune=False)
 
@@ -198,14 +217,16 @@ def test_when_the_budget_admits_nothing_the_result_is_the_fp32_one():
 def test_int8_is_kept_only_if_it_beats_the_fp32_result(speedup, monkeypatch):
     def compare(baseline, candidate, *_):
         """int8 wins each comparison but the last, which is with the finished fp32 model."""
-        return Speedup(1, 1, *[speedup if is_final else 2] * 3)
+        ratio = speedup if is_final else 2
+        return Speedup(Latency(1, 1, ratio), *[ratio] * 4)
 
     def progress(line):
         nonlocal is_final
-        is_final |= line == "checking the accuracy on all samples"
+        is_final |= line.startswith("checking the accuracy")
 
     is_final = False
     monkeypatch.setattr("fuser.runtime.timing.compare", compare)
+    monkeypatch.setattr("fuser.tuning.site_times._by_site", profile_in_which(lambda site: 0.1))
     result = quantized(between_convs("b = Relu(a)"), tune=True, progress=progress)
     assert ("QLinearConv" in ops(result.model)) == (speedup > 1)
     assert ("stays in fp32" in " ".join(result.report.notes)) == (speedup < 1)
@@ -242,3 +263,65 @@ def test_other_targets_get_qdq_or_a_refusal():
     }
     with pytest.raises(fuser.InputError, match="CUDA"):
         fuser.optimize(model, precision="int8", target="cuda")
+
+
+def test_a_layer_that_measures_slower_stays_in_fp32_and_shows_its_time(monkeypatch):
+    monkeypatch.setattr("fuser.runtime.timing.compare", lambda *_: Speedup(Latency(2, 1, 2), 2, 2, 2, 2))
+    monkeypatch.setattr("fuser.tuning.site_times._by_site", profile_in_which({"b": 0.1, "y": 3}.get))
+    result = quantized(between_convs("b = Relu(a)"), tune=True, passes=["int8"])
+    details = result.report.passes["int8"].details
+    assert details["forms"].keys() == {"a", "b"} and details["fp32_milliseconds"] == {"y": 1}
+    assert "faster in fp32" in kept(result)["y"]
+
+
+@pytest.mark.parametrize("form", ["int8", "float-per-channel", "float-per-tensor"])
+@pytest.mark.parametrize("body", ["b = Gelu(a)", "b = HardSwish(a)", "s = Sigmoid(a)  b = Mul(a, s)"])
+def test_each_form_of_a_gate_is_right_and_needs_no_transposes(body, form, as_loaded, tmp_path):
+    model = between_convs(body, 20)
+    result = in_form(model, form, samples_for(model), tmp_path)
+    assert form in forms_of(result) and relative_error(model, result.model, random_feeds(model, 7)) < 0.05
+    counts = op_counts(as_loaded(result.model))
+    assert counts["Transpose"] == 2 and not FLOAT_KERNELS & set(counts)
+
+
+@pytest.mark.parametrize("body", ["b = Max(a, low)", "b = Min(a, high)", "b = Clip(a, low, high)"])
+def test_a_bound_stays_in_bytes(body, as_loaded):
+    bounds = {name: number for name, number in {"low": -0.4, "high": 1.5}.items() if name in body}
+    counts = op_counts(as_loaded(quantized(between_convs(body, **bounds)).model))
+    assert counts["QuantizeLinear"] == counts["DequantizeLinear"] == 1
+
+
+def test_padded_channels_change_no_answer():
+    body = "a = Conv(x, w)  r = Relu(a)  d = Conv<group=24, pads=[2, 2, 2, 2]>(r, k)  y = Conv(d, v)"
+    weights = {"w": normal(24, 3, 3, 3) / 5, "k": normal(24, 1, 5, 5) / 5, "v": normal(8, 24, 1, 1)}
+    result = quantized(
+        parse(f"(float[N, 3, H, W] x) => (float[N, 8, H2, W2] y) {{ {body} }}", **weights), passes=["int8"]
+    )
+    assert {each.shape for each in byte_weights(result.model)} >= {(24, 4, 3, 3), (32, 1, 5, 5)}
+
+
+def test_a_conv_transpose_becomes_a_conv_in_bytes(as_loaded):
+    model = between_convs(
+        "r = Relu(a)  t = ConvTranspose<strides=[2, 2]>(r, k)  b = Relu(t)", k=normal(16, 16, 2, 2)
+    )
+    assert not {"ConvTranspose", *FLOAT_KERNELS} & set(ops(as_loaded(quantized(model).model)))
+
+
+def test_convs_within_a_branch_are_quantized_unless_no_sample_runs_it():
+    def branch(p):
+        nodes = f"{p}a = Conv(x, {p}w)  {p}r = Relu({p}a)  {p}y = Conv({p}r, v)"
+        return f"{p} () => (float[N, 16, H, W] {p}y) {{ {nodes} }}"
+
+    body = f"y = If(flag) <then_branch = {branch('t')}, else_branch = {branch('e')}>"
+    model = parse(
+        f"(float[N, 16, H, W] x, bool flag) => (float[N, 16, H, W] y) {{ {body} }}", tw=W, ew=-W, v=V
+    )
+    samples = [{**each, "flag": np.array(True)} for each in samples_for(model)]
+    result = quantized(model, samples, passes=["int8"])
+    assert result.report.passes["int8"].details["forms"].keys() == {"ta", "tr", "ty"}
+    assert kept(result)["ea"] == "no sample reaches it"
+
+
+def test_onnxruntimes_own_fused_convs_are_quantized():
+    body = 'b = com.microsoft.FusedConv<activation="LeakyRelu", activation_params=[0.3]>(a, w, bias, a)'
+    assert not FLOAT_KERNELS & set(ops(quantized(between_convs(body, bias=normal(16))).model))

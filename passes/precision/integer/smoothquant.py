@@ -1,22 +1,21 @@
-"""Gemm and MatMul on bytes, with the range of the input found at run time.
+"""SmoothQuant (Xiao et al., arXiv 2211.10438): evens out the channels of a dense layer's input.
 
-Between two such layers comes: int32 sum, dequantize, bias, activation, shift and smoothing scale for each
-channel, quantize. onnxruntime runs the first three, and the last, inside the product's own kernel. The shift
-and the scale go into the constants before them where that is exact, so that only the activation is left.
+The weights undo its scale and shift, which go into the constants before the layer where that is exact.
 """
 
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from fuser import (
     Array,
-    DataType,
     Patch,
+    Refusal,
     Value,
     argument,
     constant,
+    is_constant,
     is_op,
     operand,
     operands,
@@ -26,8 +25,6 @@ from fuser import (
 )
 
 from ...common.layers import Layer
-from .calibration import Extent
-from .gptq import Rounded
 from .parameters import evened
 
 _WORTH_A_KERNEL = 2.0
@@ -35,28 +32,27 @@ _WORTH_A_KERNEL = 2.0
 
 
 @dataclass(frozen=True)
-class Smoothing:
+class SmoothQuant:
     """The layers read `(x - shift) / scale`, in which no channel dwarfs the others."""
 
     scale: Array
     shift: Array
 
     @staticmethod
-    def none(count: int) -> "Smoothing":
-        return Smoothing(np.ones(count), np.zeros(count))
+    def none(count: int) -> "SmoothQuant":
+        return SmoothQuant(np.ones(count), np.zeros(count))
 
     @staticmethod
-    def suiting(extent: Extent, readers: Sequence[Layer]) -> "Smoothing":
-        low, high = extent.bounds()
-        gains = sum(np.square(layer.weights).sum(0, dtype=np.float64) for layer in readers)
+    def suiting(low: Array, high: Array, gains: Array) -> "SmoothQuant":
+        """For channels of these ranges, whose weights have these sums of squares."""
 
-        def noise(way: Smoothing) -> float:
+        def noise(way: SmoothQuant) -> float:
             span = ((high - way.shift) / way.scale).max() - ((low - way.shift) / way.scale).min()
             return float(span**2 * np.sum(gains * way.scale**2))
 
-        best = Smoothing.none(len(low))
-        scaled = Smoothing(evened(np.maximum(-low, high)), best.shift)
-        for way in (scaled, Smoothing(evened(high - low), (low + high) / 2)):
+        best = SmoothQuant.none(len(low))
+        scaled = SmoothQuant(evened(np.maximum(-low, high)), best.shift)
+        for way in (scaled, SmoothQuant(evened(high - low), (low + high) / 2)):
             if noise(way) * _WORTH_A_KERNEL < noise(best):
                 best = way
         return best
@@ -72,21 +68,15 @@ class Smoothing:
         return patch.op("Add", scaled, offset) if offset.any() else scaled
 
 
-def quantize_now(patch: Patch, x: Value) -> Sequence[Value]:
-    """The bytes, their scale and their zero point."""
-    return patch.multi_op("DynamicQuantizeLinear", x, outputs=3)
-
-
-def integer_product(patch: Patch, quantized: Sequence[Value], layer: Rounded) -> Value:
-    """In the spelling that onnxruntime fuses into one kernel."""
-    op, (x, step, zero) = patch.op, quantized
-    sums = op("MatMulInteger", x, layer.weights.T, zero, np.zeros(len(layer.scale), np.int8))
-    product = op("Mul", op("Cast", sums, to=DataType.FLOAT.value), op("Mul", step, layer.scale))
-    return op("Add", product, layer.bias) if layer.bias.any() else product
-
-
 def _folded(patch: Patch, x: Value, factor: Array, offset: Array) -> Value | None:
     """factor * x + offset along the last axis, by changing only constants of the nodes that compute x."""
+    result = _recomputed(patch, x, factor, offset) if x.graph is patch.root.graph or is_constant(x) else None
+    if result and (old := x.producer()) and (new := result.producer()):
+        new.name = old.name  # its time in a profile is still that of the old node
+    return result
+
+
+def _recomputed(patch: Patch, x: Value, factor: Array, offset: Array) -> Value | None:
     if (numbers := constant(x)) is not None:
         return patch.constant(numbers * factor + offset, x.dtype) if numbers.size <= factor.size else None
     node, no_offset = x.producer(), 0 * offset
@@ -98,7 +88,8 @@ def _folded(patch: Patch, x: Value, factor: Array, offset: Array) -> Value | Non
         return _folded(patch, value, factor, added) if is_private else None
 
     if (layer := Layer.ending_at(x)) and not layer.kernel and len(operand(layer.nodes[0], 1).uses()) == 1:
-        return layer.fold_output_affine(factor, offset).build(patch)
+        with suppress(Refusal):
+            return layer.fold_output_affine(factor, offset).build(patch)
     if is_op(node, "LayerNormalization") and argument(node, "axis") in (-1, (rank(x) or 0) - 1):
         gamma = private(operand(node, 1), no_offset) if constant(operand(node, 1)) is not None else None
         bias = optional_operand(node, 2) or patch.constant(no_offset, x.dtype)

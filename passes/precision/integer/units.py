@@ -1,4 +1,4 @@
-"""The pieces of a graph that can compute on bytes. A unit goes to int8 as a whole or not at all."""
+"""Finds the pieces of a convolutional network that can compute on bytes. Each is quantized whole."""
 
 import math
 from collections.abc import Iterator
@@ -17,31 +17,33 @@ from fuser import (
     dims,
     is_constant,
     is_op,
+    is_private,
     name_of,
     operand,
     operands,
     producer,
     rank,
     require,
+    scalar,
     size_of,
     sole_user,
+    walk,
 )
-from fuser.graph.queries import is_private, label
 
 from ...common.activations import Activation
 from ...common.affine import Affine
 from ...common.layers import Layer
-from ...common.upsampling import spatial_scales
-from .nearest import picks_pixels
+from ...common.upsampling import picks_pixels, spatial_scales
 
-_LONGEST_SUM = 1 << 15  # products of two bytes that an int32 can hold, beside a bias
+LONGEST_SUM = 1 << 15  # products of two bytes that an int32 can hold, beside a bias
+
+BYTES, PER_CHANNEL, PER_TENSOR = "int8", "float-per-channel", "float-per-tensor"
+"""The forms of a unit. An activation may also compute in floats between two tensors of bytes."""
 
 
 class Kind(Enum):
     CONV = auto()
     """A Conv, or a scale and shift for each channel, written as a depthwise Conv."""
-    DENSE = auto()
-    """A Gemm or MatMul. It takes and gives floats, and finds its input's range as it runs."""
     GATED = auto()
     """x * gate(x): HardSwish, SiLU and Gelu."""
     SIGMOID = auto()
@@ -52,6 +54,8 @@ class Kind(Enum):
     """An operator with f(a * x) = a * f(x) for a > 0: an average, or LeakyRelu."""
     MOVE = auto()
     """It only picks elements: MaxPool and nearest Resize."""
+    CLIP = auto()
+    """A Clip, or a Max or Min with a number."""
     CONCAT = auto()
 
 
@@ -61,9 +65,11 @@ class Unit:
     nodes: tuple[Node, ...]
     inputs: tuple[Value, ...]
     layer: Layer | None = None
-    activation: str = ""
+    activation: Activation | None = None
     ceiling: float | None = None
     """If set, the unit ends by clipping to [0, ceiling], which saturation does for nothing."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """Of a CLIP."""
 
     @property
     def output(self) -> Value:
@@ -74,33 +80,24 @@ class Unit:
         return name_of(self.output)
 
     @property
-    def label(self) -> str:
-        return label(self.nodes[0])
-
-    @property
     def has_weights(self) -> bool:
-        return is_op(self.nodes[0], "Conv", "Gemm", "MatMul")
-
-    @property
-    def is_resize(self) -> bool:
-        return is_op(self.nodes[0], "Resize", "Upsample")
+        return is_op(self.nodes[0], "Conv")
 
     @property
     def byte_values(self) -> tuple[Value, ...]:
         """The tensors that it reads and writes in 8 bits."""
-        return () if self.kind is Kind.DENSE else (*self.inputs, self.output)
+        return (*self.inputs, self.output)
 
 
 def find_units(model: Model) -> list[Unit]:
-    """Those of the main graph, in its order."""
-    gated = {unit.nodes[-1]: unit for node in model.graph if (unit := _gated_ending_in(node))}
-    taken = {node for unit in gated.values() for node in unit.nodes}
-    units = list(gated.values())
-    for node in model.graph:
+    """In the order of `walk`."""
+    position = {node: index for index, node in enumerate(walk(model.graph))}
+    units = [unit for node in position if (unit := _gated_ending_in(node))]
+    taken = {node for unit in units for node in unit.nodes}
+    for node in position:
         if node not in taken and (unit := _starting_at(node)):
             units.append(unit)
             taken.update(unit.nodes)
-    position = {node: index for index, node in enumerate(model.graph)}
     return sorted(units, key=lambda unit: position[unit.nodes[-1]])
 
 
@@ -125,7 +122,7 @@ def _gated_ending_in(node: Node) -> Unit | None:
     if not all(is_private(value, found.nodes) for value in inner):
         return None
     nodes = (*(each for each in found.nodes if each is not node), node)
-    return next(_checked(iter([Unit(Kind.GATED, nodes, (found.x,), activation=found.kind)])), None)
+    return next(_checked(iter([Unit(Kind.GATED, nodes, (found.x,), activation=found)])), None)
 
 
 def _starting_at(node: Node) -> Unit | None:
@@ -137,7 +134,9 @@ def _starting_at(node: Node) -> Unit | None:
     if last is None or ramp is None or (unit.layer is None and ramp[:2] != (1, 0)):
         return unit
     alpha, beta, ceiling = ramp
-    layer = unit.layer and unit.layer.fold_output_affine(np.full(unit.layer.outputs, alpha), np.array(beta))
+    layer = unit.layer
+    if layer and (alpha, beta) != (1, 0):
+        layer = replace(layer, weights=alpha * layer.weights, bias=alpha * layer.bias_or_zeros + beta)
     return replace(unit, nodes=(*unit.nodes, last), layer=layer, ceiling=ceiling)
 
 
@@ -148,7 +147,7 @@ def _checked(readings: Iterator[Unit]) -> Iterator[Unit]:
             require(len({rank(value) for value in unit.byte_values}) <= 1)
             require(len(counts) <= 1 or unit.kind in (Kind.CONV, Kind.CONCAT))
             if layer := unit.layer:
-                require(layer.weights[0].size <= _LONGEST_SUM)
+                require(layer.weights[0].size <= LONGEST_SUM)
                 require(np.isfinite(layer.weights).all() and np.isfinite(layer.bias_or_zeros).all())
             yield unit
     except Refusal:
@@ -158,11 +157,13 @@ def _checked(readings: Iterator[Unit]) -> Iterator[Unit]:
 def _readings(node: Node) -> Iterator[Unit]:
     inputs = tuple(operands(node))
     if layer := Layer.starting_at(node, (DataType.FLOAT,)):
-        require(layer.op_type != "ConvTranspose" and not is_constant(layer.x))
-        yield Unit(Kind.CONV if layer.kernel else Kind.DENSE, layer.nodes, (layer.x,), layer)
+        require(layer.op_type == "Conv")
+        yield Unit(Kind.CONV, layer.nodes, (layer.x,), layer)
     elif ramp := _ramp(node):
         channels(inputs[0])
         yield Unit(Kind.CONV, (node,), inputs[:1], per_channel(inputs[0], *ramp[:2]), ceiling=ramp[2])
+    elif is_op(node, "Clip", "Max", "Min"):
+        yield _clip(node)
     elif affine := Affine.of(node):
         count, axes = channels(affine.x), require(rank(affine.x))
         layer = per_channel(affine.x, *affine.per_channel(1 - axes, count, axes))
@@ -193,6 +194,20 @@ def _ramp(node: Node) -> tuple[float, float, float] | None:
     low, high = found.settings.get("min", 0), found.settings.get("max")
     ceiling = math.inf if high is None else high
     return (1.0, 0.0, ceiling) if low == 0 < ceiling else None
+
+
+def _clip(node: Node) -> Unit:
+    if node.op_type == "Clip":
+        found = require(Activation.ending_at(node.outputs[0]))
+        x, low, high = found.x, found.settings["min"], found.settings["max"]
+    else:
+        require(len(node.inputs) == 2)
+        x, bound = sorted(operands(node), key=is_constant)
+        require((number := scalar(bound)) is not None)
+        low, high = (number, None) if node.op_type == "Max" else (None, number)
+    limits = (-math.inf if low is None else low, math.inf if high is None else high)
+    require(limits[0] <= 0 <= limits[1])
+    return Unit(Kind.CLIP, (node,), (x,), limits=limits)
 
 
 def _is_gate(value: Value) -> bool:

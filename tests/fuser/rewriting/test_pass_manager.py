@@ -1,3 +1,6 @@
+import itertools
+
+import onnx
 import pytest
 
 import fuser
@@ -47,3 +50,27 @@ def test_a_pass_that_is_handed_in_shows_its_own_error():
 def test_passes_that_never_settle_raise():
     with pytest.raises(fuser.RewriteError, match="restless"):
         fuser.optimize(MODEL, passes=[Pass("restless", "fuse", "", lambda *_: 1)], tune=False)
+
+
+@pytest.mark.parametrize("order", itertools.permutations(["simplify", "fuse", "target"]))
+@pytest.mark.parametrize("late", [False, True])
+def test_passes_run_in_the_order_given_whatever_their_stages(order, late):
+    ran = []
+
+    def noting(stage):
+        return Pass(
+            f"my-{stage}", stage, "", lambda *_: ran.append(stage) or 0, late=late and stage == "fuse"
+        )
+
+    fuser.optimize(MODEL, passes=[noting(stage) for stage in order], tune=False, verify=False)
+    assert tuple(ran) == order
+
+
+@pytest.mark.parametrize("names", [["no-ops", "fold-affine"], ["fold-affine", "no-ops"]])
+def test_the_command_runs_passes_in_the_order_given(command, monkeypatch, names):
+    ran = []
+    for name in names:
+        monkeypatch.setattr(installed_passes()[name], "run", lambda *_, name=name: ran.append(name) or 0)
+    onnx.save(MODEL, "in.onnx")
+    assert command("optimize", "in.onnx", "out.onnx", "--no-tune", "--passes", ",".join(names)).code == 0
+    assert ran == names

@@ -7,7 +7,7 @@ import pytest
 import fuser
 from fuser import KEEP, Op, rule, rule_pass
 from fuser.graph.queries import walk
-from fuser.runtime import Runtime, Session
+from fuser.runtime import Runtime, Session, timing
 from tests.support import normal, op_counts, parse
 
 CHAIN = " ".join(f"c{i} = Conv(t{i}, w) t{i + 1} = Relu(c{i})" for i in range(6))
@@ -113,3 +113,30 @@ def test_the_latency_is_that_of_the_model_without_a_wrong_pass(costs):
     costs.of = priced(Abs=0.1)
     report = optimize(rule_pass("spoil", "fuse", "", [spoil])).report
     assert (list(report.left_out), report.latency.speedup) == (["spoil"], 1)
+
+
+def test_a_win_that_does_not_repeat_in_fresh_sessions_is_no_win(costs, monkeypatch):
+    compare, seen = timing.compare, set()
+
+    def lucky_at_first(runtime, baseline, candidate, *arguments):
+        counts = Counter(node.op_type for node in walk(candidate.graph))
+        is_region = counts["Conv"] < 6
+        costs.of = priced(Max=2 if is_region and candidate in seen else 0.5)
+        seen.add(candidate)
+        return compare(runtime, baseline, candidate, *arguments)
+
+    monkeypatch.setattr(timing, "compare", lucky_at_first)
+    assert {each.chosen for each in optimize(respelling()).report.decisions.values()} == {KEEP}
+
+
+def test_a_rule_that_loses_on_the_whole_model_is_undone_beside_one_that_wins(costs):
+    @rule(Op("Conv", "x", "w"))
+    def negate_twice(patch, x, w):
+        patch.require(len(patch.root.inputs) == 2)
+        patch.choose(default=KEEP)
+        return patch.op("Neg", patch.op("Conv", patch.op("Neg", x), w, [0.0] * 4))
+
+    costs.of = lambda counts: priced(Conv=4, Neg=-1, Max=0.5 if counts["Conv"] < 6 else 1.5)(counts)
+    passes = [respelling(), rule_pass("negate", "fuse", "", [negate_twice])]
+    result = fuser.optimize(MODEL, passes=passes, samples=SAMPLES)
+    assert op_counts(result.model) == {"Conv": 6, "Neg": 12, "Relu": 6}

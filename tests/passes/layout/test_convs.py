@@ -67,6 +67,13 @@ def test_conv_transpose_of_a_signal_becomes_a_conv():
     assert "ConvTranspose" not in ops(forced(model, "conv-transpose"))
 
 
+def test_a_spelled_out_activation_between_two_conv_transposes_moves_whole():
+    nodes = """t = ConvTranspose<strides=[2, 2]>(x, w) s = Sigmoid(t) r = Mul(t, s)
+        y = ConvTranspose<strides=[2, 2]>(r, last)"""
+    model = image_model(nodes, w=normal(8, 8, 2, 2), last=normal(8, 1, 2, 2))
+    assert ops(forced(model, "conv-transpose")) == ["Conv", "Sigmoid", "Mul", "Conv", "DepthToSpace"]
+
+
 def test_two_tiling_conv_transposes_shuffle_once():
     nodes = (
         "t = ConvTranspose<strides=[2, 2]>(x, w, b) r = Relu(t) y = ConvTranspose<strides=[2, 2]>(r, last)"

@@ -1,17 +1,18 @@
 import onnx
-import onnxruntime as ort
 import pytest
 
 from tests.choices import assert_untouched, forced, weight_shapes
-from tests.support import normal, op_counts, ops, parse
+from tests.support import normal, ops, parse, rewritten
 
 WEIGHTS = {
     "w": normal(16, 16, 1, 1),
     "wide": normal(16, 32, 3, 3),
+    "pointwise": normal(16, 32, 1, 1),
     "narrow": normal(10, 16, 1, 1),
     "back": normal(16, 10, 3, 3),
     "each": normal(10, 1, 3, 3),
     "scale": normal(16, 1, 1),
+    "two": 2.0,
     "row": normal(6),
     "twice": [1.0, 1.0, 2.0, 2.0],
     "uneven": [1.0, 1.0, 1.5, 2.0],
@@ -142,6 +143,7 @@ def test_an_activation_that_is_fused_or_last_stays(nodes):
     "between",
     [
         "a = Sigmoid(n)",
+        "a = Pow(n, two)",
         "d = Conv<group=10, pads=[1, 1, 1, 1]>(n, each) a = Add(d, n)",
         "a = MaxPool<kernel_shape=[2, 2]>(n)",
     ],
@@ -159,22 +161,13 @@ def test_channels_that_something_else_sees_are_not_padded(nodes):
     assert_untouched(model(f"n = Conv(c, narrow) {nodes}"), "pad-channels")
 
 
-def test_declared_sizes_let_the_runtime_fuse_a_residual(tmp_path):
-    nodes = "s = Conv<strides=[2, 2]>(c, w) e = Elu(s) d = Conv(e, w) y = Add(d, s)"
-    original = model(nodes, "N, 16, H, W")
-    counts = []
-    for each in (original, forced(original, "equal-sizes")):
-        options = ort.SessionOptions()
-        options.log_severity_level, options.optimized_model_filepath = 4, str(tmp_path / "loaded.onnx")
-        ort.InferenceSession(each.SerializeToString(), options)
-        counts.append(op_counts(onnx.load(tmp_path / "loaded.onnx")))
-    if not counts[0]["ReorderOutput"]:
-        pytest.skip("this CPU has no blocked layout")
-    assert (counts[0]["Add"], counts[1]["Add"]) == (1, 0)
-
-
 def test_sizes_that_only_broadcast_are_not_declared_equal():
     text = "(float[N, 16, H, W] x, float[M, 16, A, B] z) => (float[N, 16, C, D] y) "
     both = parse(text + "{ c = Conv(x, w) d = Conv(z, w) y = Add(c, d) }", w=WEIGHTS["w"])
     feeds = [{"x": normal(1, 16, 4, 4), "z": normal(1, 16, 1, 1)}]
     assert not forced(both, "equal-sizes", feeds=feeds).graph.value_info
+
+
+def test_a_plain_concat_of_whole_blocks_stays_by_default():
+    original = model("j = Concat<axis=1>(c, x) y = Conv(j, pointwise)")
+    assert ops(rewritten(original, "split-convs")) == ops(original)

@@ -43,6 +43,11 @@ def test_an_old_opset_gets_the_form_that_the_runtime_fuses():
     assert ops(result) == ["HardSigmoid", "Mul"]
 
 
+def test_a_negation_stays_as_a_gain():
+    negated = model(ERF + "n = Neg(x) m = Mul(n, g) y = Mul(m, half)")
+    assert ops(forced(negated, "activations")) == ["Gelu", "Mul"]
+
+
 def test_a_missing_division_stays_as_a_gain():
     assert ops(forced(model(RAMP + "y = Mul(x, c)"), "activations")) == ["HardSwish", "Mul"]
 

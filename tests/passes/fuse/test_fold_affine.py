@@ -93,3 +93,8 @@ def test_leaves_the_half_of_a_gelu_that_the_runtime_would_fuse():
 def test_leaves_the_addition_that_rounds():
     nodes = "a = Add(x, magic) y = Sub(a, magic)"
     assert_untouched(parse(f"(float[N] x) => (float[N] y) {{ {nodes} }}", magic=1.5 * 2**23), "fold-affine")
+
+
+def test_a_scale_that_widens_its_input_stays_before_the_layer():
+    text = "(float[N, 1, 6, 6] x) => (float[N, 4, H, W] y) { m = Mul(x, scale) y = Conv(m, w) }"
+    assert_untouched(parse(text, **WEIGHTS), "fold-affine")

@@ -108,3 +108,20 @@ def test_denormal_weights_go_only_beside_larger_ones(other, flushed):
     model = parse("(float[N, 2] x) => (float[N, 1] y) { y = MatMul(x, w) }", w=[[1e-40], [other]])
     (weights,) = rewritten(model, "denormals").graph.initializer
     assert (onnx.numpy_helper.to_array(weights)[0, 0] == 0) == flushed
+
+
+@pytest.mark.parametrize(("last", "stored"), [(1.0, 1), (2.0, 2)])
+def test_only_weights_that_are_equal_to_the_end_are_stored_once(last, stored):
+    text = "(float[N, 100] x) => (float[N, 100] y) { a = Add(x, first)  y = Mul(a, second) }"
+    model = parse(text, first=[1.0] * 100, second=[1.0] * 99 + [last])
+    assert len(rewritten(model, "common-subexpressions").graph.initializer) == stored
+
+
+@pytest.mark.parametrize(("size", "skipped"), [(-1, True), (0, False)])
+def test_a_reshape_is_skipped_unless_the_next_copies_a_size_from_it(size, skipped):
+    text = """(float[N, T, 6] x, int64[2] free) => (float[A, B, C] y) {
+        a = Reshape(x, free)  s = Shape<start=1, end=2>(x)  n = Add(s, one)
+        t = Concat<axis=0>(size, n, one)  y = Reshape(a, t) }"""
+    feeds = {"x": normal(3, 2, 6), "free": np.array([12, 3])}
+    result = rewritten(parse(text, size=[size], one=[1]), "reshape-chains", feeds=feeds)
+    assert ops(result).count("Reshape") == (1 if skipped else 2)

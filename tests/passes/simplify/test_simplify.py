@@ -56,7 +56,11 @@ CASES = {
         "a = Transpose<perm=[0, 2, 3, 1]>(x)  b = Transpose<perm=[0, 3, 1, 2]>(a)  y = Relu(b)": "Relu",
         "a = Transpose<perm=[0, 2, 3, 1]>(x)  y = Transpose<perm=[0, 2, 3, 1]>(a)": "Transpose",
     },
-    "reshape-chains": {"a = Flatten(x)  y = Reshape(a, rest)": "Reshape"},
+    "reshape-chains": {
+        "a = Flatten(x)  y = Reshape(a, rest)": "Reshape",
+        "a = Unsqueeze(x, i0)  y = Unsqueeze(a, i2)": "Unsqueeze",
+        "a = Unsqueeze(x, i1)  b = Squeeze(a, i1)  y = Relu(b)": "Relu",
+    },
     "slice-chains": {
         "a = Slice(x, i1, far, i2)  y = Slice(a, i1, i3, i2)": "Slice",
         "a = Slice(x, i1, rest, i2)  y = Slice(a, rest, far, i2)": UNCHANGED,

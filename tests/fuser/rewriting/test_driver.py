@@ -1,5 +1,6 @@
 """What the driver promises to every rule."""
 
+import onnx
 import pytest
 from onnx.printer import to_text
 
@@ -98,3 +99,17 @@ def test_a_long_chain_meets_no_recursion_limit():
     body = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(3000))
     model = parse(f"{HEADER} {{ v0 = Mul(x, k)  {body}  y = Relu(v3000) }}", k=2.0)
     assert ops(rewritten(model, NEGATE)) == ["Mul", "Relu"]
+
+
+def test_a_constant_that_overflows_its_type_is_refused():
+    huge = rule(Op("Relu", "x"))(lambda patch, x: patch.op("Clip", x, 0.0, 1e300))
+    assert refusals(parse(f"{HEADER} {{ y = Relu(x) }}"), huge) == ["a constant would overflow"]
+
+
+def test_a_tensor_in_a_subgraph_keeps_its_name():
+    text = """(float[N, 3] x, bool c) => (float[N, 3] y) {
+        y = If(c) <then_branch = t () => (float[N, 3] p) { m = Mul(x, k)  n = Neg(m)  p = Abs(n) },
+                   else_branch = e () => (float[N, 3] q) { q = Abs(x) }> }"""
+    (node,) = rewritten(parse(text, k=2.0), NEGATE).graph.node
+    branch = onnx.helper.get_node_attr_value(node, "then_branch")
+    assert [(inner.op_type, *inner.output) for inner in branch.node] == [("Mul", "n"), ("Abs", "p")]

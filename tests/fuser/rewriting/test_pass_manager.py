@@ -52,7 +52,7 @@ def test_passes_that_never_settle_raise():
         fuser.optimize(MODEL, passes=[Pass("restless", "fuse", "", lambda *_: 1)], tune=False)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["simplify", "fuse", "target"]))
+@pytest.mark.parametrize("order", list(itertools.permutations(["simplify", "fuse", "target"])))
 @pytest.mark.parametrize("late", [False, True])
 def test_passes_run_in_the_order_given_whatever_their_stages(order, late):
     ran = []

@@ -98,3 +98,10 @@ def test_leaves_the_addition_that_rounds():
 def test_a_scale_that_widens_its_input_stays_before_the_layer():
     text = "(float[N, 1, 6, 6] x) => (float[N, 4, H, W] y) { m = Mul(x, scale) y = Conv(m, w) }"
     assert_untouched(parse(text, **WEIGHTS), "fold-affine")
+
+
+@pytest.mark.parametrize(("factor", "wanted"), [(0.3, ["Conv"]), (3.3, ["Conv", "Mul"])])
+def test_whole_weights_take_no_scale_that_makes_their_bias_large(factor, wanted):
+    text = "(float[N, 4, 6, 6] x) => (float[N, 4, H, W] y) { c = Conv(x, w, b) y = Mul(c, k) }"
+    model = parse(text, w=np.rint(WEIGHTS["w"]), b=[50.0] * 4, k=factor)
+    assert ops(forced(model, "fold-affine")) == wanted

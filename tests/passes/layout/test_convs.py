@@ -171,6 +171,11 @@ def test_work_across_rows_stays_outside_the_image(between):
     assert op_counts(forced(model, "dense-as-conv"))["Transpose"] == 4
 
 
+def test_work_with_a_scalar_stays_inside_the_image():
+    model = dense_model("u = MatMul(x, up) a = Pow(u, two) y = MatMul(a, down)", two=2.0)
+    assert op_counts(forced(model, "dense-as-conv"))["Transpose"] == 2
+
+
 def test_small_layers_and_those_to_be_quantized_stay_dense():
     assert_untouched(dense_model("y = MatMul(x, up)", up=normal(64, 8)), "dense-as-conv")
     assert_untouched(dense_model(GATED), "dense-as-conv", precision="int8")

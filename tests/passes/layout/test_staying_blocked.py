@@ -8,6 +8,7 @@ WEIGHTS = {
     "w": normal(16, 16, 1, 1),
     "wide": normal(16, 32, 3, 3),
     "pointwise": normal(16, 32, 1, 1),
+    "triple": normal(16, 48, 1, 1),
     "narrow": normal(10, 16, 1, 1),
     "back": normal(16, 10, 3, 3),
     "each": normal(10, 1, 3, 3),
@@ -171,3 +172,15 @@ def test_sizes_that_only_broadcast_are_not_declared_equal():
 def test_a_plain_concat_of_whole_blocks_stays_by_default():
     original = model("j = Concat<axis=1>(c, x) y = Conv(j, pointwise)")
     assert ops(rewritten(original, "split-convs")) == ops(original)
+
+
+def test_parts_that_are_not_upsampled_stay_in_one_concat():
+    nodes = """p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(c) u = Resize(p, , twice)
+        j = Concat<axis=-3>(u, c, x) y = Conv(j, triple)"""
+    result = rewritten(model(nodes), "split-convs")
+    assert weight_shapes(result)[1:] == [(16, 16, 1, 1), (16, 32, 1, 1)]
+
+
+def test_channels_that_the_runtime_pads_by_itself_stay():
+    text = "(float[N, 16, 6, 6] x) => (float[N, 16, 6, 6] y) { c = Conv(x, a) r = Relu(c) y = Conv(r, b) }"
+    assert_untouched(parse(text, a=normal(20, 16, 1, 1), b=normal(16, 20, 1, 1)), "pad-channels")

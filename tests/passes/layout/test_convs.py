@@ -67,6 +67,13 @@ def test_conv_transpose_of_a_signal_becomes_a_conv():
     assert "ConvTranspose" not in ops(forced(model, "conv-transpose"))
 
 
+def test_a_spelled_out_activation_between_two_conv_transposes_moves_whole():
+    nodes = """t = ConvTranspose<strides=[2, 2]>(x, w) s = Sigmoid(t) r = Mul(t, s)
+        y = ConvTranspose<strides=[2, 2]>(r, last)"""
+    model = image_model(nodes, w=normal(8, 8, 2, 2), last=normal(8, 1, 2, 2))
+    assert ops(forced(model, "conv-transpose")) == ["Conv", "Sigmoid", "Mul", "Conv", "DepthToSpace"]
+
+
 def test_two_tiling_conv_transposes_shuffle_once():
     nodes = (
         "t = ConvTranspose<strides=[2, 2]>(x, w, b) r = Relu(t) y = ConvTranspose<strides=[2, 2]>(r, last)"
@@ -162,6 +169,11 @@ def test_gemm_becomes_a_conv():
 def test_work_across_rows_stays_outside_the_image(between):
     model = dense_model(f"u = MatMul(x, up) {between} y = MatMul(a, down)", "N, 3", each=normal(3, 1))
     assert op_counts(forced(model, "dense-as-conv"))["Transpose"] == 4
+
+
+def test_work_with_a_scalar_stays_inside_the_image():
+    model = dense_model("u = MatMul(x, up) a = Pow(u, two) y = MatMul(a, down)", two=2.0)
+    assert op_counts(forced(model, "dense-as-conv"))["Transpose"] == 2
 
 
 def test_small_layers_and_those_to_be_quantized_stay_dense():

@@ -71,3 +71,8 @@ def test_every_option_is_described(command, name):
 def test_every_key_of_the_report_is_described():
     page = (ROOT / "docs/report.md").read_text("utf-8")
     assert [each.name for each in fields(fuser.Report) if f"`{each.name}`" not in page] == []
+
+
+def test_every_exported_name_is_described():
+    pages = " ".join((ROOT / "docs" / name).read_text("utf-8") for name in ("python-api.md", "pass-api.md"))
+    assert [name for name in fuser.__all__ if not re.search(rf"`(fuser\.)?{name}\b", pages)] == []

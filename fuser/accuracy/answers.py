@@ -21,7 +21,7 @@ _IN_MEMORY_BYTES = 2**24
 
 
 class Answers:
-    """Raises RunError where the original does not run, or InputError if a sample is why."""
+    """The original's outputs by sample. Raises RunError where it does not run, or InputError for a sample."""
 
     def __init__(
         self, original: ir.Model, runtime: Runtime, feeds: Sequence[Feeds], outputs: Collection[str]

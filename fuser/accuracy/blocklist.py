@@ -13,7 +13,7 @@ from fuser.options import Options
 
 
 class Blocklist:
-    """Raises InputError for a name or glob that matches nothing, since a typo would block nothing."""
+    """Matches nodes against the options. A name that matches nothing is an InputError, as a likely typo."""
 
     def __init__(self, options: Options, original: ir.Model) -> None:
         is_empty = not (options.block_ops or options.allow_ops or options.block_nodes)

@@ -30,6 +30,8 @@ _STANDARD_ERRORS = 1.0
 
 @dataclass(frozen=True)
 class Score:
+    """How a candidate did on some samples."""
+
     error: float
     """On these samples, by the metric."""
     risk: float

@@ -19,7 +19,7 @@ from fuser.samples import Samples
 
 @dataclass(frozen=True)
 class Calibrator:
-    """Its methods raise RunError where the model does not run."""
+    """Runs a model for a lossy pass. Its methods raise RunError where the model does not run."""
 
     blocklist: Blocklist
     _budget: Budget

@@ -34,6 +34,8 @@ def finite_part(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class Measure:
+    """One error of some outputs, pooled over samples."""
+
     outputs: tuple[str, ...]
     terms: Callable[[Outputs, Outputs], Terms]
     error: Callable[..., float] = ratio

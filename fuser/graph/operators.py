@@ -35,6 +35,7 @@ _LISTS = {ir.AttributeType.INTS, ir.AttributeType.STRINGS, ir.AttributeType.GRAP
 
 @cache
 def find_schema(op_type: str, version: int | None, domain: str = "") -> onnx.defs.OpSchema | None:
+    """ONNX's schema of the operator in this opset, if it has one."""
     if version is None or not onnx.defs.has(op_type, version, domain):
         return None
     return onnx.defs.get_schema(op_type, version, domain)
@@ -83,6 +84,7 @@ def attribute_key(node: Node) -> tuple[object, ...]:
 
 
 def is_random(node: Node) -> bool:
+    """Whether the node draws random numbers."""
     if node.op_type == "Dropout" and node.domain == "":
         training = optional_operand(node, 2)
         return training is not None and scalar(training) != 0

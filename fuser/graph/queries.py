@@ -108,7 +108,7 @@ def sole_user(value: Value) -> Node | None:
 
 
 def users(value: Value) -> Iterator[Node]:
-    """Lazy, with repeats. `Value.uses` copies them all, which is quadratic for a much-shared constant."""
+    """The value's readers, lazily and with repeats. `Value.uses` would copy them all."""
     return (use.node for use in value._uses)
 
 

@@ -27,6 +27,8 @@ from fuser.verify.verdict import Verdict
 
 
 class Job:
+    """Optimizes one model with one set of options."""
+
     def __init__(
         self,
         original: ir.Model,

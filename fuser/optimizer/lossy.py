@@ -48,6 +48,8 @@ class Outcome(TypedDict):
 
 
 class LossyJob:
+    """Makes the low-precision build of a job, and its part of the report."""
+
     def __init__(self, shop: Workshop, original: ir.Model, blocklist: Blocklist, is_timed: bool) -> None:
         self._shop, self._original, self._blocklist, self._is_timed = shop, original, blocklist, is_timed
         self._deadline = time.perf_counter() + shop.options.time_limit

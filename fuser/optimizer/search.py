@@ -27,6 +27,8 @@ _SPENT = 0.85
 
 @dataclass
 class Search:
+    """Finds the selection that gains most and holds the budget."""
+
     costs: CostModel
     build: Callable[[Selection], ir.Model]
     budget: Budget

@@ -14,6 +14,8 @@ from fuser.rewriting.pass_manager import Pass, run_passes
 
 @dataclass
 class Trials:
+    """Builds candidates from one lowering."""
+
     build: Build
     """Up to the lossy pass."""
     lowering: Lowering

@@ -18,6 +18,8 @@ from fuser.targets import TARGETS, Target
 
 @dataclass
 class Refused:
+    """A match that a rule gave up on."""
+
     rule: str
     node: str
     reason: str
@@ -25,6 +27,8 @@ class Refused:
 
 @dataclass
 class PassRecord:
+    """What one pass did, for the report."""
+
     stage: str
     rewrites: int = 0
     seconds: float = 0.0
@@ -34,6 +38,8 @@ class PassRecord:
 
 @dataclass
 class Context:
+    """The options, the decisions and the report of one build."""
+
     options: Options
     runtime: Runtime
     samples: Samples

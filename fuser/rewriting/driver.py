@@ -24,6 +24,8 @@ _REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs
 
 @dataclass(frozen=True)
 class Rule:
+    """A pattern, and the function that builds its replacement."""
+
     pattern: Op | None
     rewrite: Rewrite
     parameters: tuple[str, ...]

@@ -12,6 +12,8 @@ Selection = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Form:
+    """One way to compute a site in a lower precision."""
+
     noise: float = 1.0
     """A guess at its squared error, which only has to rank it among all forms of the pass."""
     saved_bytes: int = 0

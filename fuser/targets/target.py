@@ -26,6 +26,8 @@ FIRST_RELEASES = {"SwiGLU": "1.32"}
 
 @dataclass(frozen=True)
 class Target:
+    """A provider's kernels and the traits of its hardware."""
+
     name: str
     provider: str
     table: str

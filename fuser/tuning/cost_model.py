@@ -16,6 +16,8 @@ _TOKEN_GAIN = 1e-4
 
 @dataclass(frozen=True)
 class CostModel:
+    """Estimates what a selection gains over fp32."""
+
     lowering: Lowering
     gains: Mapping[Option, float]
     """As a share of the fp32 model's time, or of its size."""

@@ -56,6 +56,7 @@ def multiply(a: Dim, b: Dim) -> Dim:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
+    """The product of sizes, as a number or a symbol."""
     one: Dim = 1
     return reduce(multiply, sizes, one)
 

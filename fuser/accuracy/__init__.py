@@ -1,1 +1,1 @@
-"""What lossy passes share: metrics, the accuracy budget, observed ranges, blocklists and the search."""
+"""What lossy passes share: metrics, the accuracy budget, observed ranges and blocklists."""

@@ -24,7 +24,7 @@ from fuser.text import counted
 
 _FEWEST_TO_SPLIT, _ENOUGH_SAMPLES, _MOST_SEARCH_SAMPLES = 4, 16, 64
 _TELLING_BYTES = 2**25
-"""Of the answers that are held at once, to tell what the outputs are."""
+"""The most bytes of outputs that are held at once while guessing what kind each output is."""
 _STANDARD_ERRORS = 1.0
 
 
@@ -35,7 +35,7 @@ class Score:
     error: float
     """On these samples, by the metric."""
     risk: float
-    """What to reckon with on other inputs: the error, with a margin for chance."""
+    """The error to expect on other inputs: the measured one plus a margin for sampling error."""
     noise: float
     """The share of the budget that is spent, on a scale on which independent causes add up."""
     worst: str = ""
@@ -68,7 +68,7 @@ class Budget:
 
     @property
     def calibration(self) -> Sequence[int]:
-        """The samples that a pass may fit to. They are all there are, if there are very few."""
+        """The indices of the samples that a pass may fit to: half of them, or all if there are very few."""
         return self._samples.halves[0] if len(self.all_samples) >= _FEWEST_TO_SPLIT else self.all_samples
 
     @cached_property
@@ -161,7 +161,7 @@ class Budget:
 def _terms(
     measure: Measure, any_shape: bool, want: Mapping[str, Any], got: Mapping[str, Any]
 ) -> Terms | None:
-    """None where shapes or non-finite values differ, and no terms for an empty output."""
+    """A measure's terms for one sample: None if shapes or non-finite values differ, and () if it is empty."""
     wanted, found = ({name: as_array(side[name]) for name in measure.outputs} for side in (want, got))
     for a, b in zip(wanted.values(), found.values(), strict=True):
         if a.shape != b.shape:

@@ -1,8 +1,9 @@
-"""Foresees what an error costs a classifier, from fewer samples than counting would need, and without labels.
+"""Estimates a classifier's loss of top-1 accuracy, without labels and from few samples.
 
-A winner changes where the error in its lead over a rival is larger than the lead. With a density f of leads
-near zero and errors of mean size m, that happens in f * m / 2 of all rows. The original's own confidence says
-how often each of the two is right, so a flip at a lead l costs about l / 2, and all flips f * m ** 2 / 5.
+A *lead* is the margin between the top logit and a rival's. The winner flips where the error in its lead is
+larger than the lead. With a density f of leads near zero and errors of mean size m, that happens in f * m / 2
+of all rows. The original's own confidence says how often each of the two is right, so a flip at a lead l
+costs about l / 2, and all flips f * m ** 2 / 5.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from fuser.graph.queries import Array
 
 _RIVALS = 3
 _NEAR = 2.0
-"""Leads, in logits, of which the density near zero is estimated."""
+"""The width, in logits, of the kernel that estimates the density of leads near zero."""
 _FURTHER_RIVALS = 1.4
 """How many more flips are counted on labelled photographs than the closest rival alone explains."""
 _FLIPS_PER_LOSS = 4
@@ -26,7 +27,7 @@ _SURE = 3.0
 
 
 def class_measures(output: str, answers: Iterable[Array], background: int | None = None) -> list[Measure]:
-    """For logits along the last axis. Agreeing on the `background` class, such as "none", is no merit."""
+    """Measures for logits along the last axis. Agreement on the `background` class does not count."""
     near_ties, quality = np.sum([_difficulty(each, background) for each in answers], 0)
     density = near_ties / max(quality, 1)
     errors = Measure.of(output, _lead_errors)
@@ -48,9 +49,7 @@ def _lead_errors(want: Array, got: Array) -> Terms:
     ranking = _ranking(want)
     leads = _leads(want, ranking)
     weights = _closeness(leads, _NEAR) + TINY
-    errors = np.minimum(
-        np.abs(_leads(got, ranking) - leads), _SURE
-    )  # a larger one is no noise, and is counted
+    errors = np.minimum(np.abs(_leads(got, ranking) - leads), _SURE)  # `_sure_losses` counts the larger ones
     return (weights * errors).sum(), weights.sum()
 
 
@@ -73,6 +72,6 @@ def _leads(logits: Array, ranking: Array) -> Array:
 
 
 def _closeness(leads: Array, width: float) -> Array:
-    """The slope of a sigmoid, which falls from a quarter at a tie."""
+    """A kernel weight for each lead: the slope of a sigmoid, which is 1/4 at a tie and falls from there."""
     odds = np.exp(-np.abs(leads) / width)
     return np.asarray(odds / (1 + odds) ** 2)

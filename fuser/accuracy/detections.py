@@ -17,6 +17,8 @@ _FEWEST_ANCHORS = 8
 
 
 class Detections(NamedTuple):
+    """The boxes of one image, each with its score and class."""
+
     corners: Array
     scores: Array
     classes: Array
@@ -85,7 +87,7 @@ def _rows(output: Array, axis: int) -> Array:
 
 
 def _layout(answers: Sequence[Outputs], name: str, axis: int) -> _Layout | None:
-    """The reading in which this output has a box in each row along the axis, if its numbers bear that out."""
+    """The layout of boxes, scores and classes, if this output has a box in each row along the axis."""
     outputs = [each[name] for each in answers]
     if {each.ndim for each in outputs} not in ({2}, {3}) or outputs[0].dtype.kind != "f":
         return None
@@ -154,7 +156,7 @@ def _is_whole(column: Array) -> bool:
 
 
 def _suppressed(found: Detections, lowest: float) -> Detections:
-    """The best box of each object. A few that fall just short of the threshold stay, to be matched."""
+    """Non-maximum suppression. Boxes somewhat below the score threshold stay, so that they can match."""
     order = np.argsort(-found.scores, kind="stable")[:_MOST_CANDIDATES]
     order = order[found.scores[order] >= lowest / 2]
     overlaps, kept = _overlaps(*[Detections(*(each[order] for each in found))] * 2), list[int]()

@@ -78,7 +78,7 @@ def changed_winners(want: Array, got: Array) -> Terms:
 
 
 def cosine_distance(want: Array, got: Array) -> Terms:
-    """Of each row along the last axis."""
+    """One minus the cosine similarity of each row along the last axis."""
     want, got = (np.atleast_1d(each).astype(np.float64) for each in (want, got))
     norms = np.linalg.norm(want, axis=-1) * np.linalg.norm(got, axis=-1)
     cosines = np.where(norms > 0, (want * got).sum(-1) / np.maximum(norms, TINY), (want == got).all(-1))
@@ -86,13 +86,13 @@ def cosine_distance(want: Array, got: Array) -> Terms:
 
 
 def row_distance(want: Array, got: Array) -> Terms:
-    """The cosine distance where rows keep their length, and more where they don't."""
+    """Half the relative squared error of each row. Unlike the cosine distance, it sees a change of norm."""
     errors, lengths = (np.square(each, dtype=np.float64).sum(-1) for each in (want - got, want))
     return (errors / np.maximum(2 * lengths, 0.01 * lengths.mean() + TINY)).sum(), lengths.size
 
 
 def kl_divergence(want: Array, got: Array) -> Terms:
-    """Of each row of logits along the last axis, in nats."""
+    """The KL divergence of each row of logits along the last axis, in nats."""
     total, rows = 0.0, [each.reshape(-1, want.shape[-1]) for each in np.atleast_1d(want, got)]
     for start in range(0, len(rows[0]), 16):  # a vocabulary is wide
         wanted, found = (log_softmax(each[start : start + 16]) for each in rows)
@@ -122,7 +122,7 @@ def presence(scores: Array, lowest: float = SCORE_THRESHOLDS[0]) -> Array:
 
 
 def changed_symbols(want: Array, got: Array, blank: int) -> Terms:
-    """Of sequences with blanks, as in CTC, where a symbol that comes a step early or late reads the same."""
+    """The share of symbols that differ after greedy CTC decoding, which ignores shifts in time."""
 
     def text(scores: Array) -> list[int]:
         return [int(symbol) for symbol, _ in groupby(scores.argmax(-1)) if symbol != blank]

@@ -96,7 +96,7 @@ def _named(metric: str, output: _Output) -> Reading:
 
 
 def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Reading:
-    """`value` is the output in the graph, unless this is only a part of it."""
+    """Guess the output's kind from its numbers. `value` is the graph's output, or None for a part of one."""
     few, rank = output.few, output.few[0].ndim
     reads_tokens = all(each.dtype and each.dtype.is_integer() for each in required_inputs(model.graph))
     classes = partial(_as_classes, may_be_text=not reads_tokens)
@@ -134,19 +134,19 @@ def _as_classes(output: _Output, may_be_text: bool = False) -> Reading:
     is_spiky = repeats < (votes.sum() - votes.max()) / 2 and background in (0, count - 1)
     if not (may_be_text and is_spiky and count >= _SMALLEST_ALPHABET):
         return "a label for each position", class_measures(output.name, output.stream(), background)
-    # Counted characters are few and move in steps, so the foreseen loss holds too.
+    # The count of changed characters is coarse, so the estimated loss must hold too.
     text = Measure.of(output.name, partial(measures.changed_symbols, blank=background))
     return "text with blanks", [text, class_measures(output.name, output.stream(), background)[1]]
 
 
 def _as_masks(output: _Output) -> Reading:
-    """In a map most places are background, and agreeing on those is no merit."""
+    """Judge a segmentation map by the scores of its foreground classes, since most pixels are background."""
     background = np.sum([each.reshape(-1, each.shape[-1]).sum(0) for each in output.few], 0).argmax()
     return output.read(partial(np.delete, obj=background, axis=-1), _as_scores)
 
 
 def _as_scores(output: _Output) -> Reading:
-    """Scores that never cross a usual threshold say nothing of one, and count as plain numbers."""
+    """Judge scores by their overlap after thresholding, or as plain numbers if they cross no threshold."""
     ends = np.array([(each.min(), each.max()) for each in output.stream()])
     low, peak = float(ends.min()), float(ends.max())
     if peak < SCORE_THRESHOLDS[0] or low > SCORE_THRESHOLDS[0] * peak:

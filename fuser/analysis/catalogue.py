@@ -9,6 +9,8 @@ from fuser.targets import TARGETS
 
 @dataclass
 class Entry:
+    """One installed pass, as `fuser passes` lists it."""
+
     name: str
     stage: str
     targets: list[str]

@@ -20,6 +20,8 @@ _WORTH_NAMING = 0.01  # of the whole time
 
 @dataclass
 class Cause:
+    """One reason why a model is slow, with what would help."""
+
     kind: str
     text: str
     nodes: list[str] = field(default_factory=list)
@@ -34,7 +36,7 @@ class Cause:
 
 
 def find_causes(model: ir.Model, trace: Trace, provider: str) -> list[Cause]:
-    """The costliest first."""
+    """The causes of slowness, the costliest first."""
     total = _time(trace.nodes)
     found = [
         cause
@@ -56,7 +58,7 @@ def find_causes(model: ir.Model, trace: Trace, provider: str) -> list[Cause]:
 
 
 def structural_causes(model: ir.Model, trace: Trace) -> Iterator[Cause]:
-    """Those that show in the weights and in the loaded graph, even if the model has not run."""
+    """The causes that show in the weights and in the loaded graph, even if the model has not run."""
     times = {node.node: node.milliseconds for node in trace.nodes}
     for operator, detour in detours(trace.graph, times, "ReorderOutput", "ReorderInput").items():
         places = counted(len(detour.culprits), "place")

@@ -1,4 +1,4 @@
-"""Stretches of a loaded graph that leave a fast representation, only to convert back to it later."""
+"""Finds where a loaded graph leaves NCHWc or 8-bit form, only to convert back to it later."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,8 +9,10 @@ import onnx
 
 @dataclass
 class Detour:
+    """The round trips out of a fast representation that one operator causes, and their cost."""
+
     culprits: list[str] = field(default_factory=list)
-    """The nodes for which the graph leaves."""
+    """The nodes that force the conversion."""
     converting_ms: float = 0.0
     outside_ms: float = 0.0
 

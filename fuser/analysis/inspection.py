@@ -13,6 +13,8 @@ from fuser.graph.queries import name_of, required_inputs, stored_tensors, walk
 
 @dataclass
 class Port:
+    """An input or an output of a model."""
+
     name: str
     type: str
     shape: list[int | str | None] | None
@@ -26,6 +28,8 @@ class Port:
 
 @dataclass
 class Weights:
+    """The totals of a model's stored tensors."""
+
     tensors: int = 0
     elements: int = 0
     bytes: int = 0

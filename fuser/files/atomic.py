@@ -46,7 +46,7 @@ class Transaction:
 
     @contextmanager
     def draft(self, path: Path) -> Iterator[Draft]:
-        """A link at `path` is itself replaced: what it points to may be shared."""
+        """Open a hidden file that will become `path`. A symlink is replaced: its target may be shared."""
         with _writing(path):
             if (replaces := path.exists()) and not path.is_file():
                 raise OSError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")

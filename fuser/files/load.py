@@ -122,7 +122,7 @@ def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
 
 
 def _take_declared_shapes(model: ir.Model) -> dict[str, ir.Shape]:
-    """Declared shapes may be stale, so inner tensors keep only those that no inference can replace."""
+    """Remove and return the declared shapes of inner tensors, which may be stale. Custom ops keep theirs."""
     taken: dict[str, ir.Shape] = {}
     for body in (model.graph, *(function.graph for function in model.functions.values())):
         for node in walk(body):

@@ -26,6 +26,8 @@ Scope = ChainMap[str, Value]
 
 
 class Reader:
+    """Builds a working graph from a ModelProto."""
+
     def __init__(self, files: WeightsFiles) -> None:
         self._files = files
         self._pending: set[Value] = set()

@@ -76,7 +76,7 @@ def for_runtime(model: ir.Model, expose: Sequence[str]) -> Iterator[bytes | str]
 
 
 def _save_weights(outline: Outline, model_path: Path, transaction: Transaction) -> None:
-    """The file is named by its contents, so that it never replaces the weights of another model."""
+    """Write the external data file. It is named by its hash, so it never replaces another model's."""
     digest = hashlib.sha256()
     with transaction.draft(model_path) as new:
         offsets = _write_weights(outline, new.file.write, digest.update)
@@ -87,7 +87,7 @@ def _save_weights(outline: Outline, model_path: Path, transaction: Transaction) 
 
 
 def _write_weights(outline: Outline, *sinks: Callable[[bytes | memoryview], object]) -> list[int]:
-    """Each tensor starts on a page, so that runtimes can map it."""
+    """Write the deferred tensors and return their offsets, aligned so that runtimes can map them."""
     offsets, end = [], 0
     for _, tensor in outline.deferred:
         gap, data = -end % ALIGNMENT, bytes_of(tensor)

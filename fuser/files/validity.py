@@ -27,7 +27,7 @@ def check_size(name: str, shape: Sequence[int]) -> None:
 
 
 def significant_outputs(op_type: str, outputs: Sequence[ir.Value]) -> Sequence[ir.Value]:
-    """Without the omitted ones at the end, unless their number has a meaning."""
+    """The outputs without trailing omitted ones, unless the operator's meaning depends on their count."""
     while outputs and not outputs[-1].name and op_type not in _COUNTED_OUTPUTS:
         outputs = outputs[:-1]
     return outputs
@@ -86,7 +86,7 @@ def _misfit(
 
 
 def _check_calls(model: ir.Model) -> None:
-    """A runtime inlines functions, so a small file could make it build any number of nodes."""
+    """Refuse recursive, too deep or too many function calls, since a runtime inlines them all."""
     bodies = {key: function.graph for key, function in model.functions.items()} | {("", "", ""): model.graph}
     calls = {key: [node.op_identifier() for node in walk(body)] for key, body in bodies.items()}
     depths: dict[ir.OperatorIdentifier, int] = {}

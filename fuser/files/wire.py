@@ -13,7 +13,7 @@ _LENGTH_DELIMITED = 2
 
 
 def pieces(outline: Outline) -> list[Piece]:
-    """What `SerializeToString` would give with the deferred tensors filled in. This uses the outline up."""
+    """What `SerializeToString` would give with the deferred tensors filled in. Modifies the outline."""
     graph = outline.proto.graph
     initializers = {id(proto): proto for proto in graph.initializer}
     streamed = {id(proto): tensor for proto, tensor in outline.deferred if id(proto) in initializers}

@@ -143,7 +143,7 @@ def _needs_info(value: Value) -> bool:
         return False
     if value.shape is not None:  # stale shapes were dropped on loading, so this one is meant
         return True
-    if source.domain in ("", MICROSOFT):  # the only runtime that has the latter infers their types
+    if source.domain in ("", MICROSOFT):  # onnxruntime infers the types of both
         return False
     return not onnx.defs.has(source.op_type, source.domain.removeprefix(VERBATIM))
 

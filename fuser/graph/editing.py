@@ -59,9 +59,10 @@ def replace(model: ir.Model, old: Value, new: Value) -> None:
 
 
 def extract(model: ir.Model, nodes: Sequence[Node], largest_constant: float = float("inf")) -> ir.Model:
-    """A model of copies of some sorted nodes, with the same names. What they read or hand on are its ends.
+    """Copy topologically sorted nodes into a model of their own, with the same names.
 
-    A constant of over `largest_constant` elements becomes an input.
+    What they read from outside becomes its inputs, and what they hand on its outputs. A constant of over
+    `largest_constant` elements becomes an input too.
     """
     inside, copies = set(nodes), dict[Value, Value]()
     for value in (value for node in nodes for value in operands(node)):

@@ -9,7 +9,7 @@ _THRESHOLDS = 100_000, 20, 4
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """It stays on, since every discarded copy of a graph is one large cycle."""
+    """Run the garbage collector less often. It stays on, since a discarded graph is one large cycle."""
     usual = gc.get_threshold()
     gc.set_threshold(*_THRESHOLDS)
     try:

@@ -122,7 +122,7 @@ class Job:
         return suspects[right]
 
     def _lowered(self, fp32: Build, fp32_verdict: Verdict) -> tuple[Build, Verdict]:
-        """The build with the lossy passes. The verified fp32 one is its rival, and what it falls back on."""
+        """Make and verify the low-precision build. Falls back on `fp32` if it is wrong or does not pay."""
         passes = [each for each in self._passes if each.name not in self._report.left_out]
         latency = self._report.latency
         lossy = LossyJob(self._shop, self.original, self._blocklist, is_timed=latency is not None)

@@ -62,7 +62,7 @@ class LossyJob:
         self._paying: Selection | None = None
 
     def build(self, passes: Sequence[Pass], fp32: Build) -> Build:
-        """From the start, since some exact rewrites suit only fp32."""
+        """Make the low-precision build from the prepared model, since some exact rewrites suit only fp32."""
         shop, lossy = self._shop, [each for each in passes if each.lossy]
         if len(lossy) > 1:
             raise InputError(f"only one lossy pass can run, not both {lossy[0].name} and {lossy[1].name}")
@@ -223,7 +223,7 @@ class LossyJob:
         return build.context.decisions.recall(f"{self._pass.name}-slowness", str, objection)
 
     def withdrawn(self, fp32: Build, lowered: Build, objection: str) -> Build:
-        """The fp32 build, with the lossy pass's account of why."""
+        """Fall back on the fp32 build, and copy into it the lossy pass's record and the reason."""
         record = fp32.context.records[self._pass.name] = lowered.context.records[self._pass.name]
         record.details["kept_in_fp32"] = {
             **record.details.get("kept_in_fp32", {}),
@@ -236,7 +236,7 @@ class LossyJob:
         return fp32
 
     def trade(self, result: ir.Model, speedup: float | None, is_withdrawn: bool) -> list[TradeOff]:
-        """The result, and some faster selections that the budget refused, up to every layer that pays."""
+        """The speed and error of the result, and of faster Pareto-optimal selections over the budget."""
         search, trials = self._search, self._trials
         if search is None or trials is None:
             return []
@@ -261,7 +261,7 @@ class LossyJob:
 
 
 def _selection_of(outcome: Outcome, lowering: Lowering) -> Selection:
-    """A plan can only choose among the sites that the pass's guards have left."""
+    """Map a search's stored outcome onto the sites that the pass offers now."""
     selection = {}
     for site in lowering.sites:
         names = [site.name, *(name_of(node.outputs[0]) for node in site.nodes)]

@@ -38,10 +38,10 @@ class Plan:
     decisions: dict[str, Decision]
     left_out: dict[str, str]
     options: dict[str, Any]
-    """The defaults of its replay."""
+    """The recorded options, which are the defaults when it is replayed."""
     fingerprint: str
     nodes: int
-    """Of its model. The first reports have no fingerprint."""
+    """The node count of its model. It identifies the model in old reports, which have no fingerprint."""
 
     @classmethod
     def named_in(cls, keywords: Mapping[str, Any]) -> "Plan | None":

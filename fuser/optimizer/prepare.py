@@ -48,7 +48,7 @@ def _settle_opset(model: ir.Model, options: Options, needed: int, notes: list[st
 
 
 def _raise_opset(model: ir.Model, current: int, needed: int, target: Target, notes: list[str]) -> None:
-    """Stop short of an opset in which an operator has no kernel yet."""
+    """Raise the opset towards `needed`, but not to one in which an operator would lose its kernel."""
     used = {node.op_type for node in walk(model.graph) if not node.domain}
 
     def lost(opset: int) -> list[str]:

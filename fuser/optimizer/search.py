@@ -1,7 +1,7 @@
 """The one search of all lossy passes: the selection of forms that gains most within the accuracy budget.
 
-Each form has a gain and a noise. Putting a price on noise gives a best selection, and raising the price gives
-ever more accurate ones. The search bisects among those by real runs.
+Each form has a gain and a noise. Putting a price on noise (a Lagrange multiplier) gives a best selection, and
+raising the price gives ever more accurate ones. The search bisects among those by real runs.
 """
 
 import heapq
@@ -82,14 +82,17 @@ class Search:
         return self.budget.holds(self._score(selection))
 
     def _holds_on_all(self, selection: Selection) -> bool:
-        """The final check covers the other samples too, which matters where the worst one counts."""
+        """Whether the tolerance holds on all samples, and not only the held-out ones, as is checked last."""
         budget = self.budget
         if budget.held_out == budget.all_samples:
             return True
         return budget.judge(self.build(selection), budget.all_samples).error <= budget.tolerance
 
     def _noise(self, fastest: Selection) -> dict[Option, float]:
-        """Each form's noise. Ever smaller groups are measured, and the pass's guesses share theirs out."""
+        """Estimate each form's noise by sensitivity analysis on ever smaller groups of sites.
+
+        A group's measured noise is divided among its sites in proportion to the pass's guesses.
+        """
         sites = self.costs.lowering.sites
         tried = {site.name: fastest.get(site.name, next(iter(site.forms))) for site in sites}
         guesses = {site.name: site.forms[tried[site.name]].noise + 1e-30 for site in sites}
@@ -122,7 +125,7 @@ class Search:
 
     def _steps(self, noise: Mapping[Option, float]) -> list[Selection]:
         """Ever more accurate selections, each the best for its noise."""
-        # Equal sites must not all leave at the same price.
+        # Break ties, so that equal sites return to fp32 one at a time.
         noise = {
             option: each * (1 + 0.01 * rank / len(noise)) for rank, (option, each) in enumerate(noise.items())
         }

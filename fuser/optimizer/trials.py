@@ -24,15 +24,15 @@ class Trials:
     variant: int = 0
 
     def rough(self, selection: Selection) -> tuple[ir.Model, Mapping[str, str]]:
-        """For timing, with the site of each new node."""
+        """A candidate to profile, with quickly rounded weights, and the site of each new node."""
         return self._lowered(selection, True, [each for each in self.later if each.stage == "precision"])
 
     def fitted(self, selection: Selection) -> ir.Model:
-        """With the weights that the result would have."""
+        """A candidate to judge for accuracy, with the weights that the result would have."""
         return self._lowered(selection, False, [each for each in self.later if each.stage == "precision"])[0]
 
     def finished(self, selection: Selection) -> ir.Model:
-        """As fast as the result would be."""
+        """A candidate to time as a whole: quickly rounded weights, and all the later passes."""
         return self._lowered(selection, True, self.later)[0]
 
     def layers(self, selection: Selection) -> int:

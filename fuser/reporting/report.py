@@ -26,12 +26,12 @@ class OperatorTime:
 
 @dataclass
 class TradeOff:
-    """One selection of a lower precision."""
+    """One point on the curve of speed against accuracy."""
 
     layers: int
     error: float
     tolerance: float
-    """The `--tolerance` that buys it."""
+    """The `--tolerance` that would admit it."""
     speedup: float | None
     """Over the original, if it was timed."""
 

@@ -14,6 +14,8 @@ _WORTH_HAVING = 1.02
 
 
 class Fact(NamedTuple):
+    """One labelled line of the summary."""
+
     label: str
     text: str
     warning: bool = False

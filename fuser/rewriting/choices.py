@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 @dataclass
 class Decision:
+    """The option taken for one choice; or the answer of a search, which has no default."""
+
     chosen: Any
     default: Any
     milliseconds: dict[str, float] = field(default_factory=dict)
@@ -96,7 +98,7 @@ class Decisions:
         return Decisions({**self._plan, **self.made})
 
     def timed_only(self) -> "Decisions":
-        """As `replayed`, for another precision: a choice that took its default takes that precision's."""
+        """As `replayed`, but without the choices left at their default, which may differ by precision."""
         timed = {key: each for key, each in self.made.items() if each.chosen != each.default}
         return Decisions({**self._plan, **timed})
 

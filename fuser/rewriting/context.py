@@ -60,7 +60,7 @@ class Context:
         return TARGETS[self.options.target]
 
     def quiet(self, decisions: Decisions) -> "Context":
-        """One for a trial, which leaves nothing in the report."""
+        """A context for a trial build, which leaves nothing in the report."""
         return Context(self.options, self.runtime, self.samples, lambda _: None, decisions)
 
     def attempted(self, rule: str, node: ir.Node, refusal: Refusal | None) -> None:

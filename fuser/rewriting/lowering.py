@@ -24,19 +24,19 @@ class Site:
     """Nodes that change their precision together."""
 
     name: str
-    """That of a tensor, by which plans know it."""
+    """The name of one of its tensors, which identifies the site in a plan."""
     nodes: Sequence[ir.Node]
     forms: Mapping[str, Form]
     """By name. The first is taken when nothing is timed and accuracy allows."""
     layers: int = 0
     """How many weighted layers it has."""
     is_for_size: bool = False
-    """Whether it only makes the file smaller, so that timing has no say."""
+    """Whether it only makes the file smaller, so that timing does not decide it."""
 
 
 @dataclass(frozen=True)
 class Link:
-    """A tensor that stays narrow between lowered sites, and is converted for any other node."""
+    """A tensor that stays in low precision between lowered sites, and is converted for any other node."""
 
     writer: Site | None
     readers: Sequence[Site | None]

@@ -15,6 +15,8 @@ COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Equal", "And", "Or"
 
 
 class Match(NamedTuple):
+    """What a pattern has bound so far."""
+
     root: Node
     bound: Mapping[str, Value | Node] = {}
     constants: tuple[str, ...] = ()

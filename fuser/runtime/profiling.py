@@ -34,6 +34,8 @@ class NodeTime:
 
 @dataclass(frozen=True)
 class Trace:
+    """A profile of a model on one input."""
+
     nodes: list[NodeTime]
     """The nodes that really ran, after the runtime's own optimizations, slowest first."""
     graph: onnx.GraphProto

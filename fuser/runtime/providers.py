@@ -22,6 +22,8 @@ from fuser.targets.target import FIRST_RELEASES
 
 @dataclass(frozen=True)
 class Runtime:
+    """Opens sessions on the target's execution provider, or on the CPU's where that is missing."""
+
     provider: str = CPU
     """The provider that really runs the models."""
     threads: int | None = None

@@ -24,6 +24,8 @@ NOISE = 0.01
 
 @dataclass
 class Latency:
+    """The run times of the original and the result."""
+
     before_ms: float
     after_ms: float
     speedup: float
@@ -95,12 +97,12 @@ def measure(time_pairs: Callable[[], Pairs], seconds: float, resolution: float |
 
 
 def patience(seconds: float) -> float:
-    """How long to wait for a run, if the original took this long. Beyond it the run counts as endless."""
+    """The timeout for a run, if the original took this long."""
     return _SHORTEST_PATIENCE + _SLOWEST * seconds
 
 
 def allowance(seconds: float) -> Callable[[], bool]:
-    """Tells whether any of the seconds, counted from now, are left."""
+    """A function that tells whether any of the seconds, counted from now, are left."""
     deadline = time.perf_counter() + seconds
     return lambda: time.perf_counter() < deadline
 

@@ -41,7 +41,7 @@ def spelled(shape: Sequence[object]) -> str:
 
 
 def _paired(label: str, sample: Mapping[str, Any], inputs: Sequence[ir.Value]) -> list[tuple[ir.Value, Any]]:
-    """Other arrays, such as labels, are ignored."""
+    """Pair each input with its array in the sample. Other arrays, such as labels, are ignored."""
     needed = [
         name_of(v) for v in inputs if not v.is_initializer() and not isinstance(v.type, ir.OptionalType)
     ]
@@ -71,7 +71,7 @@ def _fitted(label: str, value: ir.Value, kind: ir.TypeProtocol | None, content: 
 
 
 def _as_array(label: str, value: ir.Value, content: Any) -> Array:
-    """An array of a kind that converts without a guess. Pixels as integers may need scaling: they don't."""
+    """The content as an array. Refuses integer arrays for a float input, since pixels may need scaling."""
     assert value.dtype is not None
     try:
         array = np.asarray(content)

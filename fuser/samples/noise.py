@@ -32,9 +32,11 @@ _LARGEST_VOLUME = 2**20
 
 @dataclass(frozen=True)
 class Noise:
+    """Draws seeded random values for a model's inputs."""
+
     size: AxisSizes
     second: bool = False
-    """Take the other way where there are two: flags are set, and masks hide something."""
+    """Draw the alternative variant: flags are true, and masks hide something."""
     tame: bool = False
     """Positive numbers and ones, for models that fail or give NaN on anything else."""
 

@@ -25,5 +25,5 @@ def record_samples(session: Any) -> Iterator[list[dict[str, Any]]]:
 
 
 def _copied(fed: Any) -> Any:
-    """The caller may fill the same array or OrtValue again."""
+    """A deep copy, since the caller may fill the same array or OrtValue again."""
     return deepcopy(fed.numpy() if hasattr(fed, "is_tensor") else fed)

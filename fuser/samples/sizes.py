@@ -81,7 +81,7 @@ class Layout:
         return (self._resolve(size, self._given) for size in FIRST)
 
     def step_shapes(self, first: Mapping[str, Shape]) -> list[tuple[AxisSizes, dict[str, Shape]]]:
-        """Those of a decoder's next token, unless `first` is that already."""
+        """The shapes for a decoder's single-token step, unless `first` is such a step already."""
         size, _ = self._resolve(FIRST[0], first)
         step = self._resolve(replace(size, length=1, past=size.total), {})
         return [] if size.length == 1 else [step]

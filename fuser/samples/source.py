@@ -126,7 +126,7 @@ class Samples:
 
     @cached_property
     def halves(self) -> tuple[list[int], list[int]]:
-        """The samples' numbers, dealt in turns within each kind, so that both get prompts and steps."""
+        """Split the samples' indices in two, stratified by shape, so that both get prompts and steps."""
         kinds = [[min(size, 2) for shape in shapes.values() for size in shape] for shapes in self.shapes]
         order = sorted(range(len(kinds)), key=kinds.__getitem__)
         return sorted(order[::2]), sorted(order[1::2])

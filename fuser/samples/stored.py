@@ -31,6 +31,8 @@ _PICKLED = "it holds pickled objects, which are never loaded; save plain arrays 
 
 @dataclass(frozen=True)
 class Stored:
+    """One of the user's samples, not yet read."""
+
     label: str
     """Names the sample in messages."""
     read: Callable[[], Mapping[str, Any]]

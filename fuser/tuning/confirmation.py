@@ -1,4 +1,4 @@
-"""Checks on the whole model what won in a region, where weights stay in the cache and layouts end early."""
+"""Confirms the tuner's wins on the whole model, since caches and layouts differ in a small region."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ def confirmed(
     speedup: Callable[[Built, Built], float],
     has_time: Callable[[], bool],
 ) -> Built:
-    """Undo each rule's wins in turn, the least gainful first, and do without those that are not missed.
+    """Revert each rule's wins in turn, the smallest gain first, wherever the model is no slower without.
 
     `tuned` is the build of all the `decisions`.
     """

@@ -26,7 +26,10 @@ class CostModel:
 
     @staticmethod
     def untimed(lowering: Lowering) -> "CostModel":
-        """A layer is worth its bytes, and what lies between two is worth less than converting around it."""
+        """A cost model without timing, in which a layer gains by the bytes that it saves.
+
+        A site between layers gains nothing itself, so it is lowered only to save conversions.
+        """
         total = sum(max(form.saved_bytes for form in site.forms.values()) for site in lowering.sites) or 1
         count, gains = len(lowering.sites), {}
         for site in lowering.sites:

@@ -17,6 +17,8 @@ _LARGEST_SETTING = 8  # elements of an integer constant that tells regions apart
 
 @dataclass(frozen=True)
 class Region:
+    """A few nodes, cut out as a model that can be timed alone."""
+
     model: ir.Model
     inputs: list[Value]
     """The whole model's values that the region reads."""
@@ -47,7 +49,7 @@ def _up_to_layers(core: list[Node], neighbours: Callable[[Node], Iterable[Node]]
 
 
 def _can_join(node: Node) -> bool:
-    """Shape arithmetic stays outside, and so do nodes whose inputs could not be made up."""
+    """Whether a region may hold the node: it computes floats, from inputs that can be made up."""
     result = node.outputs[0]
     computes = result.dtype is not None and result.dtype.is_floating_point()
     known = find_schema(node.op_type, node.version, node.domain) is not None and not subgraphs(node)

@@ -28,13 +28,18 @@ _TIMING_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class SiteTimes:
+    """The measured cost model of a lossy pass, and the fp32 profile behind it."""
+
     costs: CostModel
     milliseconds: Mapping[str, float]
     """Of each kernel of the fp32 model on the first input, by its site's or its own name."""
 
 
 def time_sites(model: ir.Model, lowering: Lowering, trial: Trial, context: Context) -> SiteTimes:
-    """Profile the model in fp32 and with each rank of forms. All inputs count alike."""
+    """Profile the model in fp32, then with every site in its first form, its second, and so on.
+
+    All inputs count alike.
+    """
     context.progress("timing each layer in each form")
     owners = {
         name: site.name

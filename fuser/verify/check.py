@@ -104,7 +104,7 @@ class Verifier:
         return verdict
 
     def _is_unfit(self, candidate: ir.Model, verdict: Verdict) -> bool:
-        """Whether the candidate lacks an output; or does not load, in case nothing more can be checked."""
+        """Whether the check ends early: an output is gone, or there are no inputs and it does not load."""
         if gone := {value.name for value in self._original.graph.outputs}.difference(
             map(name_of, candidate.graph.outputs)
         ):

@@ -98,7 +98,7 @@ def compare(
 
 
 class _Pair:
-    """A RunError that escapes is the first model's. The second one's failures are findings."""
+    """One comparison of two models. A RunError that escapes is the first's; the second's are findings."""
 
     def __init__(self, a: ir.Model, b: ir.Model, options: Options) -> None:
         self._a, self._b, self._options = a, b, options
@@ -113,7 +113,7 @@ class _Pair:
         self._verifier = Verifier(a, self._runtime, self._samples)
 
     def check_answers(self, file: Path | None) -> None:
-        """`file` is the second model's, since reading it repairs faults that onnxruntime refuses."""
+        """Compare the answers. The second model's `file` is loaded too, since our reader repairs faults."""
         found, options = self.found, self._options
         found.inputs = self._samples.describe()
         precision = added_precision(self._a, self._b)
@@ -193,7 +193,7 @@ def _with_sizes_of(fixed: ir.Model, model: ir.Model) -> ir.Model | None:
 
 
 def _interface_differences(a: ir.Model, b: ir.Model) -> Iterator[str]:
-    """A caller may feed inputs in any order, but `session.run(None, ...)` returns outputs in theirs."""
+    """How the inputs and outputs differ. Only the outputs' order matters, since inputs are fed by name."""
     ports = {
         "inputs": [sorted(required_inputs(each.graph), key=name_of) for each in (a, b)],
         "outputs": [list(each.graph.outputs) for each in (a, b)],

@@ -19,6 +19,8 @@ _FLAT = 1e-3
 
 @dataclass
 class Divergence:
+    """The first tensor at which two models disagree."""
+
     tensor: str
     """In the second model, like the node and its operator."""
     node: str

@@ -27,7 +27,7 @@ from fuser.verify.verdict import OutputError, Verdict
 
 _BATCH_BYTES = 2**28
 _MARGIN = 8
-"""How many times further than under a perturbation an element may move."""
+"""An error counts as rounding if it is at most this many times what a perturbation causes."""
 _MOST_PERTURBATIONS = 8
 _FEW_ELEMENTS = 16
 _STRAYS = 0.01
@@ -179,12 +179,12 @@ class Batch:
         return found
 
     def _unexplained(self, differences: list[_Difference]) -> list[_Difference]:
-        """Those with an element that the original does not move as far under any perturbation."""
+        """The differences that rounding does not explain: no perturbation moves the original as far."""
         before = np.inf
         for number in range(_MOST_PERTURBATIONS):
             if number % 2 == 0:
                 left = sum(int(each.unexplained.sum()) for each in differences)
-                if not left or left > max(before / 2, _FEW_ELEMENTS):  # no more would explain so many
+                if not left or left > max(before / 2, _FEW_ELEMENTS):  # too many left to explain
                     break
                 before = left
             for each in differences:
@@ -215,7 +215,7 @@ class Batch:
         return self._perturbed[number]
 
     def _weigh_excuse(self, difference: _Difference) -> None:
-        """Rounding may explain a few elements. If most are far off, the inputs have shown nothing."""
+        """Record a difference that is put down to rounding: as a doubt if most elements are far off."""
         verdict, name, want, got = self._verdict, difference.name, difference.want, difference.got
         far = _relative_errors(want, got) > _FAR * verdict.tolerance
         is_unexplained = want.structure != got.structure or difference.unexplained.any()

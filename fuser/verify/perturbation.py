@@ -14,7 +14,7 @@ from fuser.graph.queries import Array, graphs, is_op
 from fuser.runtime import Feeds
 
 _WEIGHT_STEP, _DATA_STEP = 2.0**-16, 2.0**-21
-"""A matrix stands in for the rounding of its long sums. Inputs and vectors may hold exact offsets."""
+"""Relative steps. A matrix's is larger, to mimic the rounding of long sums; others may be exact offsets."""
 _HALF_STEPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FEW = 8  # elements; a vector this short may hold settings, such as scales or limits
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "Softplus", "Mish", "Elu")
@@ -24,7 +24,7 @@ _ABSOLUTE_ERROR = 2.0**-23
 
 @dataclass(frozen=True)
 class Perturbation:
-    """Number 2n + 1 moves everything the other way than 2n, so that one of them tips each near tie."""
+    """Seeded noise in the last bits. Number 2n + 1 negates 2n, so that one of them tips each near tie."""
 
     number: int
 
@@ -61,7 +61,7 @@ class Perturbation:
         return ir.tensor(self._moved(tensor.numpy(), step))
 
     def _moved(self, array: Array, step: float) -> Array:
-        """Whole numbers stay, since they may be ids or masks."""
+        """The array with each element scaled by 1 ± step. Whole numbers stay: they may be ids or masks."""
         step = _HALF_STEPS.get(array.dtype.name, step) * (-1) ** self.number
         upwards = np.random.default_rng(self.number // 2).integers(2, size=array.shape, dtype=bool)
         with np.errstate(all="ignore"):

@@ -9,6 +9,8 @@ ELEMENTWISE = "elementwise"
 
 @dataclass
 class OutputError:
+    """The error of one output."""
+
     error: float
     sample: int = 0
     """Where the numbers are furthest apart, in an exact check."""
@@ -33,6 +35,8 @@ class Verification:
 
 @dataclass
 class Verdict:
+    """All that one check found. The report keeps the shorter `Verification`."""
+
     metric: str = ELEMENTWISE
     tolerance: float = 0.0
     mismatch: str = ""

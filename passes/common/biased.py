@@ -11,7 +11,7 @@ FLOATS = (DataType.FLOAT, DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16)
 
 
 def float_layer(node: Node | None) -> Node:
-    """Refuses a layer behind DequantizeLinear, which onnxruntime runs in 8 bits only while it is unfused."""
+    """The node, refused if it reads DequantizeLinear: onnxruntime runs it in 8 bits only while unfused."""
     node = require(node)
     require(not any(producer(each, "DequantizeLinear") for each in operands(node)), "it is quantized")
     return node

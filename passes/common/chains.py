@@ -14,6 +14,8 @@ _LONGEST = 64  # steps
 
 @dataclass(frozen=True)
 class Chain:
+    """The layers and elementwise steps that are computed from `x` alone."""
+
     x: Value
     axis: int
     """The channel axis, counted from the end."""
@@ -22,7 +24,7 @@ class Chain:
 
     @staticmethod
     def starting_at(x: Value, axis: int, admits: Callable[[Layer], bool], *, skips: bool) -> "Chain":
-        """Only with `skips` may elementwise work read x itself."""
+        """Grow a chain forwards from x. Only with `skips` may elementwise work read x itself."""
         chain, pending = Chain(x, axis, {}), [x]
         for value in pending:
             for user in value.consumers():

@@ -40,7 +40,7 @@ class Elementwise:
         def moved(value: Value | None) -> Value | None:
             if value is None or (array := constant(value)) is None:
                 return value and renamed[value]
-            if array.ndim == 0 or node.op_type in UNARY:  # a bound is no operand
+            if array.ndim == 0 or node.op_type in UNARY:  # Clip's bounds do not broadcast
                 return value
             return patch.constant(require(move(array), "its constant varies with position"))
 

@@ -38,6 +38,8 @@ _LARGEST_COPY = 1 << 18  # elements of weights that another node shares
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """A linear operator with constant weights and its bias, in one layout whatever the operator."""
+
     op_type: str
     x: Value
     weights: Array

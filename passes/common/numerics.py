@@ -42,7 +42,7 @@ _FARTHEST = 256  # tensors
 
 
 def keeps_digits(*terms: Array | float) -> bool:
-    """Whether these constants may join a sum that cancels them, as in scale * x - scale * mean."""
+    """Whether these constants are small enough to cancel in a sum, as in scale * x - scale * mean."""
     return all(np.abs(each).max(initial=0) <= _LARGEST_OFFSET for each in terms)
 
 

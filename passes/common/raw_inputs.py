@@ -20,7 +20,7 @@ def reached(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> se
 
 
 def reading_raw_inputs(model: Model, is_layer: Callable[[Node], bool]) -> set[Node]:
-    """From the inputs that are no images up to the first layers. Their columns may be in any unit."""
+    """The nodes from non-image inputs up to the first layers, where columns may be in any unit."""
     inputs = (value for value in required_inputs(model.graph) if (rank(value) or 0) < 4)
     return _downstream(
         inputs, lambda node: is_layer(node) or _rescales(node) or is_op(node, "BatchNormalization")
@@ -28,7 +28,7 @@ def reading_raw_inputs(model: Model, is_layer: Callable[[Node], bool]) -> set[No
 
 
 def reading_unscaled_rows(model: Model) -> set[Node]:
-    """From the inputs up to the first norms. One row of a batch may dwarf the others there."""
+    """The nodes from the inputs up to the first norms, where one row of a batch may dwarf the others."""
     return _downstream(required_inputs(model.graph), _rescales)
 
 

@@ -40,7 +40,7 @@ def _per_channel(array: Array) -> Array | None:
 
 
 def _is_same_grid(first: Upsampling, second: Upsampling) -> bool:
-    """Unless the sizes are equal, one input may be broadcast, and that does not commute."""
+    """Whether both have the same factors and input size. A broadcast input would not commute."""
     return first.factors == second.factors and require(dims(first.x))[2:] == require(dims(second.x))[2:]
 
 

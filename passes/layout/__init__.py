@@ -1,4 +1,4 @@
-"""Passes that keep tensors in onnxruntime's blocked layout."""
+"""Passes that keep tensors in onnxruntime's channel-blocked layout (NCHWc)."""
 
 from . import (
     conv1d,

@@ -1,4 +1,4 @@
-"""Only two-dimensional Convs are blocked."""
+"""Runs Conv1d as Conv2d, since only that gets the blocked NCHWc layout."""
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def _is_narrow_filter(layer: Layer) -> bool:
 
 
 def _reach(chain: Chain) -> int:
-    """How far from a position the input can matter."""
+    """The radius of the chain's receptive field."""
     reach = {chain.x: 0}
     for output, step in chain.steps.items():
         if isinstance(step, Layer):

@@ -1,4 +1,7 @@
-"""ConvTranspose is never blocked. It is a Conv that computes every phase of the stride, and a shuffle."""
+"""ConvTranspose, which has no NCHWc kernel, as a sub-pixel Conv and a pixel shuffle.
+
+The Conv computes every phase of the stride.
+"""
 
 import math
 from dataclasses import replace

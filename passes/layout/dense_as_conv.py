@@ -1,4 +1,4 @@
-"""With AVX-512 the blocked 1x1 Conv outruns the MatMul kernel, and it adds the bias for free."""
+"""Dense layers as 1x1 Convs: with AVX-512 the NCHWc kernel outruns MatMul, and adds the bias for free."""
 
 from dataclasses import replace
 

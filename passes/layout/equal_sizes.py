@@ -1,4 +1,4 @@
-"""onnxruntime adds two blocked tensors in place only if it knows that their sizes are equal.
+"""Declares the shapes of added NCHWc tensors, which onnxruntime keeps blocked only if it knows them equal.
 
 Its own inference loses track of dynamic sizes at a stride, but it trusts the names that a model declares.
 """

@@ -1,4 +1,4 @@
-"""Idle channels fill up the last block, so that Convs and pools can stay blocked."""
+"""Pads channels to a multiple of the NCHWc block size, so that Convs and pools can stay blocked."""
 
 import numpy as np
 

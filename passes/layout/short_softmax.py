@@ -1,4 +1,4 @@
-"""Softmax pays for each row, so over a short axis plain elementwise operators are faster."""
+"""Spells out Softmax over a short axis, where the kernel's overhead for each row dominates."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ def residual_into_gate(patch: Patch, x: Value, gate: Value) -> Value:
 
 @rule(Op("Mul", "x", "gate"))
 def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
-    """A Mul of equal shapes does stay blocked."""
+    """x * gate = x * upsample(gate), since a Mul of equal shapes stays blocked"""
     _require_gate(x, gate)
     user = sole_user(patch.root.outputs[0])
     require(not (user and is_op(user, "Add") and x in user.inputs))  # see `residual_into_gate`

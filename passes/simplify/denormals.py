@@ -53,7 +53,7 @@ def _only_feeds_sums(start: Value) -> bool:
 
 @rule(Op("|".join(LINEAR)))
 def flush_denormals(patch: Patch) -> dict[Value, Value]:
-    """Only where a larger weight or bias of the same output, or the sum of a later layer, dwarfs them."""
+    """Zero the denormal weights that a larger weight or bias, or the sum of a later layer, dwarfs."""
     layer = require(Layer.starting_at(patch.root, (DataType.FLOAT,)))
     require(count_denormals(require(operand(patch.root, 1).const_value)) > 0)
     sizes = np.abs(layer.weights)

@@ -31,7 +31,7 @@ def merge_reshapes(patch: Patch, x: Value, first: Node, second: Node) -> Value:
 
 @rule(Op("Reshape", Op(RESHAPES, "x"), "target", name="reshape"))
 def skip_reshape(patch: Patch, x: Value, target: Value, reshape: Node) -> Value:
-    """A target that copies no size from its input does not care about that input's shape."""
+    """reshape(reshape(x), target) = reshape(x, target), if the target copies no size from its input"""
     if not argument(reshape, "allowzero"):
         sizes = require(symbolic_values(target))
         require(all(size == -1 or (size is not None and at_least(size, 1)) for size in sizes.flat))

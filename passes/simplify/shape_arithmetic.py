@@ -25,7 +25,7 @@ def _is_known(value: Value) -> bool:
 
 
 def _ends_known_arithmetic(node: Node) -> bool:
-    """Only the last node of a chain needs a constant: the others die with it."""
+    """Whether the node ends a chain of known values. Only it needs a constant: the others die with it."""
     if len(node.outputs) != 1 or not _is_known(output := node.outputs[0]) or not is_used(output):
         return False
     if is_op(node, "Identity") and is_constant(node.inputs[0]):
@@ -51,7 +51,7 @@ def constant_reshape_target(patch: Patch, x: Value, target: Value, reshape: Node
 
 @rule(Op("Expand", "x", "target", name="expand"))
 def constant_expand_target(patch: Patch, x: Value, target: Value, expand: Node) -> Value:
-    """An axis that does not grow can be asked for as 1."""
+    """Make Expand's target a constant, with 1 for each axis that does not grow."""
     require(not is_constant(target))
     before, after = require(dims(x)), require(dims(expand.outputs[0]))
     before = (1,) * (len(after) - len(before)) + before

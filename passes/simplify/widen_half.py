@@ -20,7 +20,7 @@ _HALF, _FLOAT = DataType.FLOAT16, DataType.FLOAT
 
 
 def widen_half(model: Model, context: Context) -> int:
-    """The model's inputs and outputs keep their types."""
+    """Convert every fp16 tensor to fp32, but for the model's inputs and outputs."""
     if widen_half in context.finished:
         return 0
     context.finished.add(widen_half)

@@ -33,7 +33,10 @@ def fuse_activation(patch: Patch) -> Value:
 
 @rule(Op("Add", "y", "residual"))
 def fuse_residual(patch: Patch, y: Value, residual: Value) -> Value:
-    """A choice: if the residual is not in the blocked layout, onnxruntime takes the whole Conv out of it."""
+    """conv(x) + residual = FusedConv(x, residual)
+
+    A choice: if the residual is not in the blocked layout, onnxruntime takes the whole Conv out of it.
+    """
     require(patch.target.is_cpu and y is not residual)
     require(dims(y) is not None and dims(y) == dims(residual))
     fused = with_residual(patch, take_conv(patch, y), residual)

@@ -23,6 +23,8 @@ class _Scope:
 
 
 class Inward:
+    """Converts a graphsurgeon graph to a working graph, and tracks which nodes changed."""
+
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
         self.sources: dict[ir.Value, ir.Value] = {}
@@ -161,7 +163,7 @@ class Inward:
 
 
 def _weights(constant: gs.Constant, old: ir.TensorProtocol | None) -> ir.TensorProtocol:
-    """`old` itself, if the numbers are still its own."""
+    """The constant's tensor, which is `old` itself if the numbers are unchanged."""
     held = constant._values
     if isinstance(held, StoredValues):
         return held.source

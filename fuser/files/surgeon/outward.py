@@ -52,13 +52,15 @@ def plain_attribute(attribute: ir.Attr) -> Any:
 
 
 class Outward:
+    """Converts a working graph to a graphsurgeon graph, and records each object's origin."""
+
     def __init__(self, model: ir.Model) -> None:
         self.origins = Origins()
         self._opsets = model.opset_imports
         self._tensors: dict[ir.Value, gs.Tensor] = {}
 
     def graph(self, graph: ir.Graph) -> gs.Graph:
-        """An initializer that a caller may override shows as the input that it is, not as a constant."""
+        """Convert a graph. An initializer that a caller may override becomes an input, not a constant."""
         made = gs.Graph(
             nodes=[self._node(node) for node in graph],
             inputs=[self._tensor(value) for value in graph.inputs],

@@ -35,7 +35,7 @@ _SHAPED_LIKE = {
     "DequantizeLinear": _Like("Identity", (0,), typed_by=1),
     "QuantizeLinear": _Like("Identity", (0,), typed_by=2),
 }
-"""Those that the package onnx-shape-inference lacks, or whose broadcasting needs our symbols."""
+"""Operators that the package onnx-shape-inference lacks, or whose broadcasting needs our symbols."""
 
 
 def infer_contrib(node: Node, infer_standard: Callable[[Node], bool]) -> list[Inferred]:
@@ -73,7 +73,7 @@ def _as_standard(node: Node, like: _Like, infer_standard: Callable[[Node], bool]
 
 
 def _gathered_blocks(node: Node, infer_standard: Callable[[Node], bool]) -> Inferred:
-    """Bytes may pack several numbers along the last axis."""
+    """Infer GatherBlockQuantized, whose uint8 table may pack several numbers a byte along the last axis."""
     kind, shape = _as_standard(node, _Like("Gather", (0, 1), typed_by=2), infer_standard)
     is_packed = (table := node.inputs[0]) is not None and table.dtype == ir.DataType.UINT8
     if not shape or not isinstance(shape[-1], int) or argument(node, "gather_axis"):

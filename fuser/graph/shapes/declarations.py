@@ -57,5 +57,5 @@ def may_be_declared_wrongly(value: Value) -> bool:
 
 
 def _name(symbol: str) -> str:
-    """One that no exporter uses."""
+    """A `dim_param` for the symbol, which cannot clash with an exporter's names."""
     return f"size_{hashlib.blake2b(symbol.encode(), digest_size=8).hexdigest()}"

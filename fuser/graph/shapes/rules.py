@@ -281,7 +281,10 @@ def _window(node: Node) -> PartialDims:
 
 
 def _window_count(room: Dim, size: Dim, before: int, stride: int, ceil: bool) -> Dim | None:
-    """None where versions differ: for a window that is larger than the input or starts beyond it."""
+    """The number of window positions, or None if one is larger than the input or starts beyond it.
+
+    Runtime versions disagree on those cases.
+    """
     if not isinstance(room, int):
         return None if ceil else add(room, 1) if stride == 1 else derived("windows", room, stride)
     steps = -(-room // stride) if ceil else room // stride
@@ -304,7 +307,7 @@ def _resize(node: Node) -> PartialDims:
 
 
 def _scaled(size: Dim, scale: float) -> Dim:
-    """onnxruntime multiplies in float32, and ONNX's inference in either precision."""
+    """A resized length: a symbol where onnxruntime's float32 product may differ from ONNX's inference."""
     require(0 < scale < 2**31)
     if float(scale).is_integer():
         return multiply(size, int(scale))
@@ -314,7 +317,7 @@ def _scaled(size: Dim, scale: float) -> Dim:
 
 
 def _float_range(node: Node) -> PartialDims:
-    """The count of a range of floats hangs on the precision of one division."""
+    """Range's length. For floats it is a symbol if it depends on the precision of the division."""
     if (dtype := node.outputs[0].dtype) is None or dtype.is_integer():
         return _range(node)
     start, limit, delta = (require(constant(value)) for value in operands(node))

@@ -96,7 +96,7 @@ def at_least(a: Dim, b: Dim) -> bool:
 
 
 def is_length_too(number: Dim, length: Dim) -> bool:
-    """Whether a number cannot be negative, given that `length` is not: n - 1 is one if 2n - 1 is."""
+    """Whether `length` >= 0 implies `number` >= 0, as 2n - 1 >= 0 implies n - 1 >= 0 for an integer n."""
     ours, theirs = _terms(number), _terms(length)
     variables = {*ours, *theirs} - {()}
     if len(variables) != 1:

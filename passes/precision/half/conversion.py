@@ -36,7 +36,7 @@ def key_of(node: Node) -> str:
 
 
 def convert(model: Model, marked: Mapping[str, HalfSignature], half: DataType, interface: bool) -> None:
-    """With `interface`, the inputs and outputs take the half type too. Those of subgraphs never do."""
+    """Convert the marked nodes to half. With `interface`, the main graph's inputs and outputs too."""
     conversion = _Conversion(model, half)
     nodes = [(node, marked.get(key_of(node))) for node in walk(model.graph)]
     outputs = [
@@ -132,7 +132,7 @@ class _Conversion:
         return copy
 
     def _rounded(self, value: Value) -> Value:
-        """Lazily, so that the weights of a large model are never all in memory."""
+        """A half copy of a constant, made lazily so that a large model's weights are never all in memory."""
         assert value.graph is not None and value.const_value is not None
         copy, tensor, half = self._copy_of(value, self._half), value.const_value, self._half
 

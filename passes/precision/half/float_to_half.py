@@ -28,7 +28,7 @@ def offer_half(model: Model, context: Context, calibrator: Calibrator) -> Loweri
 
     @rule(Op(ENDS))
     def gelu_as_one_operator(patch: Patch) -> Value:
-        """Once its constants are rounded, nothing would recognise a spelled-out Gelu."""
+        """Fuse a spelled-out Gelu now, since nothing would recognise it once its constants are rounded."""
         gelu = require(gelu_ending_at(patch.root.outputs[0]))
         require(len(gelu.nodes) > 1 and patch.supports("FastGelu", half, MICROSOFT))
         require(not any(map(calibrator.blocklist.blocks, gelu.nodes)))

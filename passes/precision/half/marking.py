@@ -29,6 +29,8 @@ from .signatures import computes_floats, half_signature
 
 
 class Marking(Lowering):
+    """The lowering to fp16 or bf16. Its sites are groups of the nodes that need not stay in fp32."""
+
     is_for_speed = False
 
     def __init__(self, model: Model, half: DataType, context: Context, calibrator: Calibrator) -> None:
@@ -126,9 +128,10 @@ class Marking(Lowering):
             self._keep({nodes[count - 1]: "onnxruntime does not load it in half"})
 
     def _keep_what_moves_sizes(self) -> None:
-        """Where a rounded number sets an output's size, any layer before it fails now and then.
+        """Keep in fp32 all that leads to a rounded number, if half may change an output's size through it.
 
-        The search would take that for the fault of a few layers, and other inputs would show the rest.
+        Any layer before such a number fails now and then. The search would blame a few layers, and other
+        inputs would show the rest.
         """
         upstream = before_steps(self._model)
         suspects = [node for node in self._candidates if node in upstream]

@@ -34,13 +34,15 @@ _SQUARING = ("LayerNormalization", "RMSNormalization", "GroupNormalization")
 
 
 class Ranges:
+    """The peak magnitude of each tensor, and the limits of a half type."""
+
     def __init__(self, half: DataType) -> None:
         self._peaks: dict[str, float] = {}
         limits = ml_dtypes.finfo(half.numpy())  # type: ignore[no-untyped-call]
         self._smallest, self._largest = float(limits.smallest_normal), float(limits.max)
 
     def observe(self, model: Model, calibrator: Calibrator) -> None:
-        """Raises RunError if the model does not run here."""
+        """Record each tensor's peak. Raises RunError if the model does not run here."""
         self._peaks = {name: seen.peak for name, seen in calibrator.ranges(model, calibrator.inputs).items()}
         with suppress(RunError):  # a model that fails on them does not take pixels
             pixels = (

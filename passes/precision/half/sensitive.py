@@ -106,12 +106,12 @@ def _bounds(node: Node, wide: dict[Value, str]) -> bool:
 
 
 def before_steps(model: Model) -> set[Node]:
-    """All nodes whose results lead to one at which a small error makes a large one."""
+    """All nodes upstream of a step function or a sampler, where a small error makes a large one."""
     return reached(_feeding_steps(model), sources)
 
 
 def _exact_arithmetic(model: Model) -> set[Node]:
-    """The steps, and all between them and the layers."""
+    """The step functions and samplers, and the nodes between them and the layers before them."""
 
     def but_layers(nodes: Iterable[Node]) -> list[Node]:
         return [node for node in nodes if not is_op(node, *LINEAR)]

@@ -52,7 +52,10 @@ class ChannelRanges:
             self._sum, self._samples = self._sum + ends, self._samples + 1
 
     def bounds(self, reach: float = 0.0) -> tuple[Array, Array]:
-        """With `reach`, further by that much of the way from the average sample's ends to the furthest."""
+        """Each channel's low and high, without outliers.
+
+        `reach` widens them by that share of the distance from the average sample's ends to the furthest.
+        """
         limit = _OUTLIER * self._largest[-1].max() if self._usual.any() else np.inf
         largest = [ends for ends in self._largest if ends.max() <= limit]
         furthest = np.max([self._usual, *largest], 0)

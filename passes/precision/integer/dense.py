@@ -57,12 +57,14 @@ _LOUD = 3
 
 @dataclass(eq=False)
 class DenseGroup:
+    """Dense layers and lookups that share an input or weights, and so take the same form."""
+
     layers: list[tuple[Node, ...]] = field(default_factory=list)
-    """The nodes of each. A `Layer` would hold its weights in memory."""
+    """The nodes of each layer. A `Layer` would hold its weights in memory."""
     lookups: list[Node] = field(default_factory=list)
     """The Gathers from a table, which may be the weights of the layers too."""
     digests: dict[Node, Hashable] = field(default_factory=dict)
-    """Of the weights of each layer's first node, and of each lookup."""
+    """The hash of the weights, for each layer's first node and each lookup."""
     products: dict[str, Product] = field(default_factory=dict)
     _ranges: ChannelRanges | None = None
     _patches: Patches | None = None
@@ -81,7 +83,7 @@ class DenseGroup:
         return int(next(self._matrices()).shape[1])
 
     def observers(self) -> list[tuple[Value, Observer]]:
-        """Call it once, if there are samples."""
+        """Create the calibration observers of the group's inputs. Call it once, if there are samples."""
         if not self.layers:
             return []
         self._ranges, self._patches = ChannelRanges(self.width, -1), Patches(_layer(self.layers[0][0]))

@@ -23,13 +23,15 @@ _GELU_SLOPE, _GELU_MARGIN = 1.64, 3
 
 @dataclass(frozen=True)
 class QuantizedTensor:
+    """A uint8 value with its quantization parameters."""
+
     value: Value
     qparams: QParams
 
 
 @dataclass(frozen=True)
 class QuantizedWeights:
-    """For an input that counts in steps, output o is `scale[o] * (weights[o] . steps) + bias[o]`."""
+    """Integer weights. With x = q - zero point, output o is `scale[o] * (weights[o] . x) + bias[o]`."""
 
     weights: Array
     scale: Array
@@ -39,7 +41,7 @@ class QuantizedWeights:
     def of(
         layer: Layer, steps: Array, limit: int, patches: Array | None = None, rough: bool = True
     ) -> "QuantizedWeights":
-        """For an input with these `steps` in each channel, fitted to some `patches` of it."""
+        """Quantize a layer whose input has the scales `steps`, by GPTQ on `patches` unless `rough`."""
         exact = layer.with_input_scale(steps.astype(np.float32)).weights.reshape(
             layer.groups, layer.outputs // layer.groups, -1
         )
@@ -75,7 +77,7 @@ class Kernels:
         self._patch, self._op = patch, patch.op
 
     def quantize(self, x: Value, qparams: QParams, by_axis: bool) -> QuantizedTensor:
-        """With `by_axis`, in one operator. Otherwise a Mul equalizes the channels first."""
+        """Quantize x: with `by_axis` by a per-axis QuantizeLinear, or else after a Mul that equalizes it."""
         if qparams.has_equalization(1):
             return self._stored(x, qparams)
         if by_axis:
@@ -85,7 +87,10 @@ class Kernels:
         return self._stored(self._op("Mul", x, _along_channels(1 / qparams.equalization, x)), qparams)
 
     def dequantize(self, x: QuantizedTensor, by_axis: bool, for_gelu: bool) -> Value:
-        """Never a plain DequantizeLinear: onnxruntime would quantize the next float Conv at full range."""
+        """Dequantize x, per axis or with a separate scaling.
+
+        After a plain DequantizeLinear, onnxruntime would quantize the next float Conv at full range.
+        """
         if by_axis:
             return self._op("DequantizeLinear", x.value, *self._axis_operands(x.qparams), axis=1)
         steps = self._read(x.value, 1.0, x.qparams.zero)
@@ -96,7 +101,7 @@ class Kernels:
     def apply(
         self, op_type: str, *inputs: QuantizedTensor, qparams: QParams, **attributes: Any
     ) -> QuantizedTensor:
-        """An operator that sees one scale for each tensor."""
+        """Write an operator in QDQ form, with per-tensor scales."""
         floats = [self._read(x.value, x.qparams.step, x.qparams.zero) for x in inputs]
         return self._stored(self._op(op_type, *floats, **attributes), qparams)
 
@@ -166,7 +171,7 @@ class Kernels:
         )
 
     def global_average(self, x: QuantizedTensor, qparams: QParams) -> QuantizedTensor:
-        """The kernel fails on a map of `_LARGEST_POOL` pixels, so from there on it gets an even sample."""
+        """GlobalAveragePool. Subsamples maps of `_LARGEST_POOL` pixels or more, where the kernel fails."""
         op, sizes = self._op, require(dims(x.value))[2:]
         if not at_least(_LARGEST_POOL - 1, product(sizes)):
             axes, longest = list(range(2, 2 + len(sizes))), round(_LARGEST_POOL ** (1 / len(sizes))) - 1

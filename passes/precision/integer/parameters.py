@@ -19,7 +19,7 @@ from .units import BYTES, PER_TENSOR, Kind, Unit
 LEVELS = 255
 MIDDLE = 128
 _EQUALITY = 0.8
-"""At 1 every channel would use all levels, and a channel that the samples hardly woke would overflow them."""
+"""The strength of equalization. At 1, a channel that was nearly silent in calibration would saturate."""
 _SMALLEST_STEP = 1e-12
 _LOWEST_INPUTS = {"HardSwish": -3.0, "Gelu": -4.0, "SiLU": -10.0}
 """Below these inputs the activations give zero, so the range need not reach further."""
@@ -46,7 +46,7 @@ MARGINS = (
 
 @dataclass(frozen=True, eq=False)
 class QParams:
-    """In channel c, the byte q stands for `scale[c] * (q - zero)`."""
+    """Quantization parameters: in channel c, the byte q stands for `scale[c] * (q - zero)`."""
 
     scale: Array
     zero: int
@@ -62,7 +62,7 @@ class QParams:
 
     @property
     def step(self) -> float:
-        """The one scale that kernels are told."""
+        """The per-tensor scale that the kernels get: the largest of the channels' scales."""
         return float(self.scale.max())
 
     @property
@@ -129,7 +129,7 @@ class _Chooser:
             if (reader := self._sole_reader(value)) and 0 > low.min() == reader.limits[0]:
                 zero = int(
                     np.clip(LEVELS * -low.min() / (high.max() - low.min()), 1, LEVELS - 1)
-                )  # on a level
+                )  # so that the Clip's lower limit is exactly representable
             qparams = QParams.covering(low, high, self._equalizations[family], zero)
             if writer and writer.ceiling is not None:
                 qparams = QParams(np.minimum(qparams.scale, writer.ceiling / LEVELS), 0)
@@ -141,7 +141,7 @@ class _Chooser:
         self.qparams[value] = qparams
 
     def _equalization(self, family: Value) -> Array:
-        """The relative scales of a family's channels. Averages have too few values to go by."""
+        """The relative scales of a family's channels. Pooled tensors have too few values to count."""
         members = self._members[family]
         averages = {v for v in members if v in self._writers and self._writers[v].kind is Kind.SCALABLE}
         widths = [_widths(*self._bounds(each)) for each in members - averages]

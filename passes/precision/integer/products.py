@@ -53,7 +53,7 @@ class Product:
         return round(count * (4 - self.bits / 8 - (4 / self.block if self.block else 0)))
 
     def turned(self, rows: Array) -> Array:
-        """Rows of inputs or of weights, as this form has them. Turning twice changes nothing."""
+        """Rows of inputs or weights after this form's Hadamard rotation, if any. It is its own inverse."""
         return (
             np.asarray(rows.reshape(-1, ROTATION) @ _hadamard()).reshape(rows.shape) if self.rotated else rows
         )
@@ -74,6 +74,8 @@ class Product:
 
 @dataclass(frozen=True)
 class StoredWeights:
+    """A dense layer's quantized weights, with their scales and zero points."""
+
     integers: ir.TensorProtocol
     """As the operator takes them; or as [outputs, blocks, block] if they are a table too."""
     scale: Array
@@ -121,7 +123,7 @@ def prepare_input(patch: Patch, x: Value, product: Product) -> QuantizedInput:
 
 
 def multiply(patch: Patch, x: QuantizedInput, weights: StoredWeights, bias: Array, product: Product) -> Value:
-    """In the spelling that onnxruntime fuses into one kernel."""
+    """Write the quantized x @ W + bias, in the spelling that onnxruntime fuses into one kernel."""
     op, bias = patch.op, (bias + weights.bias).astype(np.float32)
     if product.block and has_matmul_nbits(patch.target):
         outputs, blocks = weights.scale.shape

@@ -47,7 +47,7 @@ _BLOCKS = (128, 64, 32, 16)
 
 
 class Quantizer(Lowering):
-    """Its sites are units of convolutional regions, groups of dense layers, and single nodes with weights."""
+    """The lowering to integers. Sites are convolutional units, dense groups and single weighted nodes."""
 
     def __init__(self, model: Model, context: Context, calibrator: Calibrator, bits: int) -> None:
         self._model, self._context, self._calibrator, self._bits = model, context, calibrator, bits

@@ -98,7 +98,7 @@ class RegionWriter:
     def rewrite(
         self, unit: Unit, patch: Patch, tensors: Mapping[str, Value]
     ) -> tuple[dict[Value, Value], list[Node]]:
-        """The replacements, and those of the new nodes that are no conversions."""
+        """Write the unit in 8 bits. Returns the replacements, and the new nodes other than conversions."""
         old, kernels = patch.root.outputs[0], Kernels(patch)
         inputs = [self._read(patch, value, tensors[name_of(value)]) for value in unit.inputs]
         conversions = len(patch.nodes)

@@ -28,7 +28,7 @@ from ...common.layers import Layer
 from .parameters import evened
 
 _WORTH_A_KERNEL = 2.0
-"""How many times a step must divide the rounding noise."""
+"""The factor by which scaling, and then shifting, must cut the quantization noise to be worth a node."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class SmoothQuant:
 
     @staticmethod
     def suiting(low: Array, high: Array, gains: Array) -> "SmoothQuant":
-        """For channels of these ranges, whose weights have these sums of squares."""
+        """The best of no change, a scale, and a scale with a shift, for channels of these ranges.
+
+        `gains` are the sums of the squared weights of each channel.
+        """
 
         def noise(way: SmoothQuant) -> float:
             span = ((high - way.shift) / way.scale).max() - ((low - way.shift) / way.scale).min()
@@ -58,7 +61,7 @@ class SmoothQuant:
         return best
 
     def apply(self, patch: Patch, x: Value, is_last_use: bool) -> Value:
-        """`is_last_use` says that nothing will need x itself."""
+        """Write `(x - shift) / scale`. With `is_last_use` of x, it may fold into the nodes before."""
         factor, offset = 1 / self.scale, -self.shift / self.scale
         if (factor == 1).all() and not offset.any():
             return x

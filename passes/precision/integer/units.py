@@ -42,6 +42,8 @@ BYTES, PER_CHANNEL, PER_TENSOR = "int8", "float-per-channel", "float-per-tensor"
 
 
 class Kind(Enum):
+    """What a unit computes."""
+
     CONV = auto()
     """A Conv, or a scale and shift for each channel, written as a depthwise Conv."""
     GATED = auto()
@@ -61,13 +63,15 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Unit:
+    """A few nodes that become one 8-bit operation, such as a Conv with its Relu."""
+
     kind: Kind
     nodes: tuple[Node, ...]
     inputs: tuple[Value, ...]
     layer: Layer | None = None
     activation: Activation | None = None
     ceiling: float | None = None
-    """If set, the unit ends by clipping to [0, ceiling], which saturation does for nothing."""
+    """If set, the unit ends by clipping to [0, ceiling], which saturation does for free."""
     limits: tuple[float, float] = (-math.inf, math.inf)
     """Of a CLIP."""
 
@@ -102,7 +106,7 @@ def find_units(model: Model) -> list[Unit]:
 
 
 def channels(value: Value) -> int:
-    """Of an image or a signal, which is all that is kept in bytes. Refuses other tensors."""
+    """The channel count of an image or a signal. Refuses other tensors, which are never kept in 8 bits."""
     require(value.dtype == DataType.FLOAT and (rank(value) or 0) >= 3 and not is_constant(value))
     return require(size_of(value, 1) or None)
 

@@ -257,11 +257,17 @@ class Layer:
         if original is not None and self.weights is self.stored:
             weights = original
         else:
-            is_small = self.weights.size <= _LARGEST_COPY
-            require(original is None or is_small or len(original.uses()) == 1, "its weights are shared")
+            require(original is None or _may_be_changed(original), "its weights are shared")
             weights = patch.constant(stored, dtype)
         needs_bias = self.bias_or_zeros.any() or (self.op_type == "Gemm" and patch.opset < 11)
         return (weights, patch.constant(self.bias_or_zeros, dtype) if needs_bias else None), settings
+
+
+def _may_be_changed(weights: Value) -> bool:
+    """Whether a changed copy costs little. Branches share all their weights, so that copies would add up."""
+    readers = [use.node for use in weights.uses()]
+    is_small = require(weights.const_value).size <= _LARGEST_COPY
+    return len(readers) == 1 or (is_small and len({node.graph for node in readers}) <= 1)
 
 
 def why_no_layer(node: Node | None) -> str:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.choices import assert_untouched, forced
-from tests.support import normal, op_counts, ops, parse
+from tests.support import normal, op_counts, ops, parse, rewritten
 
 WEIGHTS = {
     "w": normal(4, 4, 3, 3),
@@ -93,3 +93,15 @@ def test_leaves_the_half_of_a_gelu_that_the_runtime_would_fuse():
 def test_leaves_the_addition_that_rounds():
     nodes = "a = Add(x, magic) y = Sub(a, magic)"
     assert_untouched(parse(f"(float[N] x) => (float[N] y) {{ {nodes} }}", magic=1.5 * 2**23), "fold-affine")
+
+
+def test_weights_that_branches_share_are_not_copied():
+    model = parse(
+        """(float[N, 64] x, bool flag) => (float[N, 64] y) {
+            y = If(flag) <
+                then_branch = a () => (float[N, 64] p) { scaled = Mul(x, gain)  p = MatMul(scaled, w) },
+                else_branch = b () => (float[N, 64] q) { q = MatMul(x, w) }> }""",
+        gain=normal(64),
+        w=normal(64, 64),
+    )
+    assert rewritten(model, "fold-affine").ByteSize() < 1.1 * model.ByteSize()

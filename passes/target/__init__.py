@@ -1,6 +1,14 @@
 """Passes that write a provider's fused operators."""
 
-from . import attention, bias_activation, conv_activation, conv_hardsigmoid, gated_activation, skip_layer_norm
+from . import (
+    attention,
+    bias_activation,
+    conv_activation,
+    conv_hardsigmoid,
+    gated_activation,
+    skip_layer_norm,
+    tied_weights,
+)
 
 PASSES = [
     gated_activation.PASS,  # before bias-activation takes the Gelu of a GeGLU
@@ -9,4 +17,5 @@ PASSES = [
     conv_activation.PASS,
     attention.PASS,
     skip_layer_norm.PASS,
+    tied_weights.PASS,
 ]

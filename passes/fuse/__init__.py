@@ -10,7 +10,9 @@ from . import (
     merge_layers,
     merge_projections,
     norms,
+    select_rows,
     sink_transposes,
+    skip_padding,
 )
 
 PASSES = [
@@ -24,4 +26,6 @@ PASSES = [
     merge_layers.PASS,
     dead_channels.PASS,
     merge_projections.PASS,
+    select_rows.PASS,
+    skip_padding.PASS,
 ]

@@ -1,0 +1,162 @@
+"""Row-wise layers run on the live tokens only, where no padded token's row reaches an output.
+
+This is no choice for the tuner: the gain depends on the masks in use, which samples need not show. So it is
+applied wherever a batch without padding would hardly notice.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from fuser import (
+    Node,
+    Op,
+    Patch,
+    Value,
+    dims,
+    is_constant,
+    is_op,
+    operand,
+    operands,
+    rank,
+    require,
+    rule,
+    rule_pass,
+    size_of,
+    subgraphs,
+)
+
+from ..common.axes import carriers, rebuilt
+from ..common.liveness import Liveness
+from ..common.masks import AttentionMask
+from ..common.packing import Packing
+from ..common.selections import Selection
+
+_FEWEST_WEIGHTS = 2**20  # or the nodes that find the live tokens would show in the time
+_PRODUCTS_PER_COPY = 256  # multiplications for each element that is packed or unpacked
+
+
+def _is_first_masked_softmax(softmax: Node) -> bool:
+    """One rewrite covers all the layers."""
+    return softmax is next((node for node in softmax.graph or () if AttentionMask.of(node)), None)
+
+
+@rule(Op("Softmax", name="softmax"), where=_is_first_masked_softmax)
+def skip_padding(patch: Patch, softmax: Node) -> dict[Value, Value]:
+    """f(x) = unpack(f(pack(x))) on the live tokens, where f treats each token by itself"""
+    nodes = list(require(softmax.graph))
+    liveness, weights = Liveness(nodes, softmax), softmax.outputs[0]
+    queries = liveness.token_axes[weights]
+    require(queries <= liveness.ignored[weights], "the rows of padded tokens reach an output")
+    packed, changed = _plan(nodes, liveness)
+    readers = [reader for value in changed for reader in liveness.readers[value]]
+    masks = [reader.value for reader in readers if not isinstance(reader, Selection)]
+    require(bool(masks))
+    later = _downstream(nodes, packed)
+    require(later.isdisjoint(masks), "a mask is computed from the layers that it would shorten")
+    require(_pays(packed), "the layers are too small to pay for packing")
+    packing = Packing(patch, readers, _extents(packed, later))
+    return _rewrite(patch, nodes, packed, changed, packing)
+
+
+Packed = dict[Node, list[int]]
+"""The nodes that run on packed tensors, each with the indices of its packed inputs."""
+
+
+def _plan(nodes: Sequence[Node], liveness: Liveness) -> tuple[Packed, dict[Value, None]]:
+    """The nodes to pack, from each dense layer on; and the values whose padded rows then change."""
+    packed: Packed = {}
+    changed: dict[Value, None] = {}
+    for node in nodes:
+        gains = _weights(node) or any(source in packed for source in node.predecessors())
+        if gains and (inputs := _row_inputs(node, liveness)):
+            packed[node] = inputs
+        if node in packed or any(value in changed for value in node.inputs):
+            changed |= dict.fromkeys(value for value in node.outputs if liveness.ignored[value])
+    return packed, changed
+
+
+def _row_inputs(node: Node, liveness: Liveness) -> list[int]:
+    """The inputs with a row for each token, if the node makes [batch, tokens, channels] row by row."""
+    if is_op(node, "Reshape", "Transpose") or (is_op(node, "MatMul") and not _weights(node)):
+        return []
+    if not all(rank(y) == 3 and liveness.ignored[y] == liveness.token_axes[y] == {1} for y in node.outputs):
+        return []
+    batch, tokens = carriers(node, 0), carriers(node, 1)
+    inputs = sorted({*tokens, *(index for index in batch if size_of(operand(node, index), 0) != 1)})
+    return inputs if batch and tokens and all(rank(operand(node, index)) == 3 for index in inputs) else []
+
+
+def _weights(node: Node) -> int:
+    """The size of a dense layer's matrix, and 0 for any other node."""
+    is_dense = is_op(node, "MatMul") and is_constant(node.inputs[1]) and rank(operand(node, 1)) == 2
+    return math.prod(map(int, require(dims(operand(node, 1))))) if is_dense else 0
+
+
+def _entries(packed: Packed) -> list[Value]:
+    """The values that must be packed."""
+    read = (operand(node, index) for node, inputs in packed.items() for index in inputs)
+    return list(dict.fromkeys(value for value in read if value.producer() not in packed))
+
+
+def _pays(packed: Packed) -> bool:
+    made = (value for node in packed for value in node.outputs)
+    exits = [
+        y for y in made if any(user not in packed and not is_op(user, "Shape") for user in y.consumers())
+    ]
+    copies = sum(size_of(value, 2) or 0 for value in (*_entries(packed), *exits))
+    return sum(map(_weights, packed)) >= max(_FEWEST_WEIGHTS, _PRODUCTS_PER_COPY * copies)
+
+
+def _downstream(nodes: Sequence[Node], packed: Packed) -> set[Value]:
+    """The values that may depend on a packed node."""
+    found: set[Value] = set()
+    for node in nodes:
+        if node in packed or not found.isdisjoint(operands(node)) or (found and subgraphs(node)):
+            found.update(node.outputs)
+    return found
+
+
+def _extents(packed: Packed, later: set[Value]) -> Iterator[tuple[Value, int, int]]:
+    """The earlier tensors' axes that broadcast to the batch and the tokens of all that is packed."""
+    pending = [(value, along, along) for value in _entries(packed) for along in (0, 1)]
+    seen = set(pending)
+    for value, axis, along in pending:
+        if value not in later:
+            yield value, axis, along
+            continue
+        node = require(value.producer())
+        axes = require(carriers(node, axis) or None, "the tokens cannot be followed from layer to layer")
+        sources = ((operand(node, index), own, along) for index, own in axes.items())
+        pending += (new := [source for source in sources if source not in seen])
+        seen.update(new)
+
+
+def _rewrite(
+    patch: Patch, nodes: Sequence[Node], packed: Packed, changed: dict[Value, None], packing: Packing
+) -> dict[Value, Value]:
+    """Copy all that reads a changed value: only a tensor whose every row stays may keep its name."""
+    copies: dict[Value, Value] = {}
+
+    @cache
+    def in_form(value: Value, wants_packed: bool) -> Value:
+        copy = copies.get(value, value)
+        if wants_packed == (value.producer() in packed):
+            return copy
+        return packing.pack(copy) if wants_packed else packing.unpack(copy)
+
+    for node in nodes:
+        if node in packed or any(value in changed for value in node.inputs):
+            inputs = [x and in_form(x, i in packed.get(node, ())) for i, x in enumerate(node.inputs)]
+            copies.update(zip(node.outputs, rebuilt(patch, node, inputs), strict=True))
+    return {old: new for old, new in copies.items() if old not in changed}
+
+
+PASS = rule_pass(
+    "skip-padding",
+    "fuse",
+    "Run dense layers, norms and activations on the unmasked tokens only, where no output needs the others.",
+    [skip_padding],
+    targets=("onnx", "cpu"),  # accelerators pay dearly for sizes that depend on data
+    late=True,
+)

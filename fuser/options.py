@@ -28,6 +28,7 @@ class Options:
     shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
     fix_shape: bool = False
     freeze_weights: bool = False
+    last_token: bool = False
     skip: Sequence[str] = ()
     block_ops: Sequence[str] = ()
     block_nodes: Sequence[str] = ()

@@ -51,6 +51,7 @@ def optimize(
     shape: option.Shape = None,
     fix_shape: option.FixShape = False,
     freeze_weights: option.FreezeWeights = False,
+    last_token: option.LastToken = False,
     passes: option.Passes = None,
     skip: option.Skip = None,
     block_ops: option.BlockOps = None,

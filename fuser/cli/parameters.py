@@ -40,6 +40,9 @@ FixShape = Annotated[bool, _flag("--fix-shape", "Write the samples' sizes into t
 FreezeWeights = Annotated[
     bool, _flag("--freeze-weights", "Treat initializers that are also inputs as constants.")
 ]
+LastToken = Annotated[
+    bool, _flag("--last-token", "Give a language model's logits for the last position only.")
+]
 Passes = Annotated[list[str] | None, _names("Only these passes or stages, in this order.")]
 Skip = Annotated[list[str] | None, _names("Leave out these passes or stages.")]
 BlockOps = Annotated[list[str] | None, _names("Keep these operator types in fp32.")]

@@ -11,6 +11,7 @@ from fuser.accuracy.blocklist import Blocklist
 from fuser.errors import CheckError, PassFailure, RunError
 from fuser.files import as_stored
 from fuser.files.save import stored_bytes
+from fuser.graph.last_token import with_last_token
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
 from fuser.optimizer import lossy
@@ -55,6 +56,9 @@ class Job:
         plan: Plan | None,
         progress: Progress,
     ) -> None:
+        self._size_before = _size(original)
+        if options.last_token:  # from here on, the answers to keep are the last position's
+            original = with_last_token(original)
         self.original, self.options, self.progress = original, options, progress
         self.blocklist = Blocklist(options, original)
         self._fp32 = replace(options, precision="fp32")
@@ -89,7 +93,7 @@ class Job:
                 raise CheckError(self.runtime.substitution)
             self.report.notes.append(self.runtime.substitution)
         report, context = self.report, build.context
-        report.before, report.after = _size(self.original), _size(build.model)
+        report.before, report.after = self._size_before, _size(build.model)
         report.passes, report.decisions = context.records, context.decisions.made
         report.notes += context.notes + self.runtime.warnings(build.model)
         return build.model, report

@@ -29,6 +29,8 @@ def prepare(
             f"Weights that are also inputs ({len(overridable_inputs(model.graph))}) were left alone. "
             "If you never feed them, --freeze-weights allows more."
         )
+    if options.last_token:
+        notes.append("The result gives logits for the last position only.")
     if options.fix_shape:
         _fix_shape(model, samples, notes)
     _settle_opset(model, options, needed_opset, notes)

@@ -13,6 +13,7 @@ from fuser.errors import InputError, RunError
 from fuser.files import as_stored
 from fuser.files.load import has_weights_as_inputs
 from fuser.files.sources import Source, label, load
+from fuser.graph.last_token import drops_positions, with_last_token
 from fuser.graph.names import clone
 from fuser.graph.operators import HALF
 from fuser.graph.queries import dims, name_of, overridable_inputs, required_inputs
@@ -100,9 +101,13 @@ class _Pair:
     """A RunError that escapes is the first model's. The second one's failures are findings."""
 
     def __init__(self, a: ir.Model, b: ir.Model, options: Options) -> None:
+        if is_last_token := drops_positions(a, b):
+            a = with_last_token(a)
         self._a, self._b, self._options = a, b, options
         self._runtime = Runtime.for_target(TARGETS[options.target], options.threads)
         self.found = Comparison(provider=self._runtime.provider, cpu=cpu_name())
+        if is_last_token:
+            self.found.notes.append("The second model has logits for one position: the last one is compared.")
         narrowed = _with_sizes_of(b, a)
         if narrowed:
             self.found.notes.append("The second model fixes sizes that the first leaves open.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from fuser import (
     BROADCASTING,
     Dims,
+    Names,
     Node,
     Patch,
     Refusal,
@@ -15,6 +16,7 @@ from fuser import (
     broadcast_shapes,
     dims,
     is_op,
+    name_of,
     operand,
     operands,
     rank,
@@ -53,10 +55,18 @@ def carriers(node: Node, axis: int) -> Carriers:
 
 
 def rebuilt(patch: Patch, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
-    """The node's outputs for other inputs, whose carried axes may have other lengths."""
+    """The node's outputs for other inputs, whose carried axes may have other lengths.
+
+    The copy is meant to replace the node, and is named after it, for reports and --block-nodes.
+    """
     if is_op(node, "Reshape"):
-        return [patch.op("Reshape", inputs[0], _relative_target(node))]
-    return patch.multi_op(node.op_type, *inputs, outputs=len(node.outputs), **attributes(node))
+        outputs: Sequence[Value] = [patch.op("Reshape", inputs[0], _relative_target(node))]
+    else:
+        outputs = patch.multi_op(node.op_type, *inputs, outputs=len(node.outputs), **attributes(node))
+    for old, new in zip(node.outputs, outputs, strict=True):
+        new.name = Names.of(patch.model).fresh(name_of(old))
+    require(outputs[0].producer()).name = node.name or outputs[0].name
+    return outputs
 
 
 def spans(wide: int | str, narrow: int | str) -> bool:

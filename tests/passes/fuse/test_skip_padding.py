@@ -122,7 +122,8 @@ def test_each_layer_may_have_its_own_mask(any_size):
 
 
 def test_nan_stays_in_its_sequence(any_size):
-    model = encoder(mask=f"{CONDITION}  bias = Where(hide, silence, nothing)", silence=-np.inf)
+    mask = f"{CONDITION}  bias = Where(hide, silence, nothing)"
+    model = encoder(**FIRES["last token"], mask=mask, silence=-np.inf)
     feeds = masked_feeds([[0, 0, 0], [0, 1, 1]])
     assert op_counts(forced(model, "skip-padding", feeds=[feeds]))["NonZero"] == 1
 
@@ -133,6 +134,15 @@ def test_heads_merged_by_a_computed_batch_size(any_size):
         merged# = Reshape(tokens#, target#)"""
     result = forced(encoder(merge=merge, rest=[-1, WIDTH]), "skip-padding", feeds=FEEDS[:-1])
     assert rows_in_dense_layers(result, PADDED) == {PADDED["mask"].sum()}
+
+
+def test_layers_keep_their_names(any_size):
+    model = encoder()
+    for node in model.graph.node:
+        node.name = f"/{node.output[0]}"
+    result = forced(model, "select-rows", "skip-padding", feeds=[PADDED])
+    names = [sorted(n.name for n in each.graph.node if n.op_type == "MatMul") for each in (model, result)]
+    assert names[0] == names[1]
 
 
 def test_small_layers_are_left_alone():

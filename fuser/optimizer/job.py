@@ -8,6 +8,7 @@ import onnx_ir as ir
 from fuser.accuracy.blocklist import Blocklist
 from fuser.errors import CheckError, RunError
 from fuser.files import as_stored, stored_bytes
+from fuser.graph.last_token import with_last_token
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
 from fuser.optimizer.builds import Build, Workshop
@@ -37,13 +38,19 @@ class Job:
         plan: Plan | None,
         progress: Progress,
     ) -> None:
+        size = _size(original)
+        if options.last_token:  # from here on, the answers to keep are the last position's
+            original = with_last_token(original)
         self.original, self._options, self._plan, self.progress = original, options, plan, progress
         self._blocklist = Blocklist(options, original)
         self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
         self.samples = Samples(original, options, self.runtime)
         self._verifier = Verifier(original, self.runtime, self.samples)
         self._report = report = Report(
-            cpu=cpu_name(), onnxruntime=runtime_version(), left_out=dict(plan.left_out if plan else {})
+            before=size,
+            cpu=cpu_name(),
+            onnxruntime=runtime_version(),
+            left_out=dict(plan.left_out if plan else {}),
         )
         self._passes = [each for each in passes if each.name not in report.left_out]
         opset = max((each.opset(original, options) for each in self._passes), default=0)
@@ -68,7 +75,7 @@ class Job:
         if self._options.strict and (doubt := self.runtime.substitution or verdict.doubt):
             raise CheckError(f"not verified: {doubt}")
         report.verification = verdict.verification(self.runtime.provider)
-        report.before, report.after = _size(self.original), _size(build.model)
+        report.after = _size(build.model)
         report.passes, report.decisions = build.context.records, build.context.decisions.made
         remarks = [*verdict.notes, self.runtime.substitution, *build.context.notes]
         report.notes += [*filter(None, remarks), *self.runtime.warnings(build.model)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.choices import assert_untouched, forced
-from tests.support import normal, op_counts, ops, parse
+from tests.support import normal, op_counts, ops, parse, rewritten
 
 WEIGHTS = {
     "w": normal(4, 4, 3, 3),
@@ -105,3 +105,15 @@ def test_whole_weights_take_no_scale_that_makes_their_bias_large(factor, wanted)
     text = "(float[N, 4, 6, 6] x) => (float[N, 4, H, W] y) { c = Conv(x, w, b) y = Mul(c, k) }"
     model = parse(text, w=np.rint(WEIGHTS["w"]), b=[50.0] * 4, k=factor)
     assert ops(forced(model, "fold-affine")) == wanted
+
+
+def test_weights_that_branches_share_are_not_copied():
+    model = parse(
+        """(float[N, 64] x, bool flag) => (float[N, 64] y) {
+            y = If(flag) <
+                then_branch = a () => (float[N, 64] p) { scaled = Mul(x, gain)  p = MatMul(scaled, w) },
+                else_branch = b () => (float[N, 64] q) { q = MatMul(x, w) }> }""",
+        gain=normal(64),
+        w=normal(64, 64),
+    )
+    assert rewritten(model, "fold-affine").ByteSize() < 1.1 * model.ByteSize()

@@ -3,6 +3,7 @@
 from . import (
     activations,
     after_pooling,
+    attention,
     before_upsampling,
     dead_channels,
     embeddings,
@@ -17,6 +18,7 @@ PASSES = [
     activations.PASS,
     norms.PASS,
     embeddings.PASS,
+    attention.PASS,
     sink_transposes.PASS,
     fold_affine.PASS,
     before_upsampling.PASS,

@@ -8,14 +8,16 @@ SCALED = "p = MatMul(qh, kh) s = Div(p, three)"
 MASKED = "p = MatMul(qh, kh) d = Mul(three, p) s = Add(mask, d)"
 
 
-def attention(scores=SCALED, mask="1", keys="B,T,2,4", axis=-1, outputs=""):
+def attention(scores=SCALED, mask="1", keys="B,T,2,4", axis=-1, outputs="", guard=""):
     return parse(
         f"""(float[B,S,2,4] q, float[{keys}] k, float[{keys}] v, float[{mask}] mask)
             => (float[B,S,2,4] y{outputs}) {{
             qh = Transpose<perm=[0,2,1,3]>(q)  kh = Transpose<perm=[0,2,3,1]>(k)
             vh = Transpose<perm=[0,2,1,3]>(v)  {scores}
-            w = Softmax<axis={axis}>(s)  h = MatMul(w, vh)  y = Transpose<perm=[0,2,1,3]>(h) }}""",
+            w = Softmax<axis={axis}>(s)  {guard}  h = MatMul({"g" if guard else "w"}, vh)
+            y = Transpose<perm=[0,2,1,3]>(h) }}""",
         three=3.0,
+        zero=0.0,
     )
 
 
@@ -83,3 +85,16 @@ def test_axes_with_one_name_may_still_broadcast(single, fused):
     feeds = feeds_for(model)
     feeds[single] = feeds[single][:1]
     assert "MultiHeadAttention" in ops(fused(model, "attention", feeds=feeds))
+
+
+@pytest.mark.parametrize("before", [(), ("plain-attention",)])
+def test_a_guarded_row_that_sees_nothing_is_zero(before, fused):
+    model = attention(MASKED, "B,1,S,T", guard="bad = IsNaN(w) g = Where(bad, zero, w)")
+    feeds = feeds_for(model)
+    feeds["mask"][0, 0, 1] = feeds["mask"][1, 0, :, :3] = -np.inf
+    assert "MultiHeadAttention" in ops(fused(model, *before, "attention", feeds=feeds))
+
+
+def test_a_position_bias_and_a_mask(fused):
+    model = attention("p = MatMul(qh, kh) b = Add(p, three) s = Add(b, mask)", "B,1,1,T")
+    assert "MultiHeadAttention" in ops(fused(model, "attention", feeds=feeds_for(model)))

@@ -1,6 +1,32 @@
 """Finds the nodes of a spelled-out norm, which onnxruntime fuses only while they are all there."""
 
-from fuser import Node, Value, is_constant, operands, producer
+from fuser import (
+    AnyOf,
+    Const,
+    Node,
+    Op,
+    Value,
+    argument,
+    is_constant,
+    operand,
+    operands,
+    producer,
+    rank,
+    require,
+)
+
+
+def normalized(y: Op | str) -> tuple[Op, Op]:
+    """The patterns of y / sqrt(mean(y ** 2) + epsilon), which bind `mean_square` and `epsilon`."""
+    mean_square = Op("ReduceMean", AnyOf(Op("Pow", y, 2.0), Op("Mul", y, y)), name="mean_square")
+    spread = Op("Sqrt", Op("Add", mean_square, Const("epsilon")))
+    inverse = AnyOf(Op("Reciprocal", spread), Op("Div", 1.0, spread))
+    return Op("Div", y, spread), Op("Mul", y, inverse)
+
+
+def is_over_last_axis(mean: Node) -> bool:
+    last = require(rank(operand(mean))) - 1
+    return argument(mean, "axes") in ([-1], [last]) and bool(argument(mean, "keepdims"))
 
 
 def is_part_of_norm(node: Node) -> bool:

@@ -13,14 +13,11 @@ from fuser import (
     Op,
     Patch,
     Value,
-    argument,
     attributes,
     constant,
-    dims,
     is_constant,
     is_op,
     is_used,
-    operand,
     optional_operand,
     producer,
     require,
@@ -31,14 +28,12 @@ from fuser import (
 )
 
 from ..common.layers import Layer
+from ..common.norms import is_over_last_axis, normalized
 
 
 def _scaled(y: Op | str) -> Op:
     """y / sqrt(mean(y ** 2) + epsilon) * scale"""
-    mean_square = Op("ReduceMean", AnyOf(Op("Pow", y, 2.0), Op("Mul", y, y)), name="mean_square")
-    spread = Op("Sqrt", Op("Add", mean_square, Const("epsilon")))
-    inverse = AnyOf(Op("Reciprocal", spread), Op("Div", 1.0, spread))
-    return Op("Mul", AnyOf(Op("Div", y, spread), Op("Mul", y, inverse)), Const("scale"))
+    return Op("Mul", AnyOf(*normalized(y)), Const("scale"))
 
 
 _CENTRED = Op("Sub", "x", Op("ReduceMean", "x", name="mean"), name="centred")
@@ -49,7 +44,7 @@ def layer_norm(
     patch: Patch, x: Value, mean: Node, mean_square: Node, epsilon: Array, scale: Array, shift: Array
 ) -> Value:
     """(x - mean(x)) / sqrt(variance(x) + epsilon) * scale + shift"""
-    require(_is_over_last_axis(mean))
+    require(is_over_last_axis(mean))
     return patch.op("LayerNormalization", x, *_vectors(x, scale, shift), **_settings(x, mean_square, epsilon))
 
 
@@ -58,9 +53,7 @@ def layer_norm_without_shift(
     patch: Patch, x: Value, mean: Node, mean_square: Node, epsilon: Array, scale: Array
 ) -> Value:
     add = sole_user(patch.root.outputs[0])
-    require(
-        _is_over_last_axis(mean) and not (add and is_op(add, "Add") and any(map(is_constant, add.inputs)))
-    )
+    require(is_over_last_axis(mean) and not (add and is_op(add, "Add") and any(map(is_constant, add.inputs))))
     return patch.op("LayerNormalization", x, *_vectors(x, scale), **_settings(x, mean_square, epsilon))
 
 
@@ -71,13 +64,8 @@ def rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array, scale: A
     return patch.op("RMSNormalization", x, *_vectors(x, scale), **_settings(x, mean_square, epsilon))
 
 
-def _is_over_last_axis(mean: Node) -> bool:
-    last = len(require(dims(operand(mean)))) - 1
-    return argument(mean, "axes") in ([-1], [last]) and bool(argument(mean, "keepdims"))
-
-
 def _settings(x: Value, mean_square: Node, epsilon: Array) -> dict[str, Any]:
-    require(x.dtype == DataType.FLOAT and epsilon.size == 1 and _is_over_last_axis(mean_square))
+    require(x.dtype == DataType.FLOAT and epsilon.size == 1 and is_over_last_axis(mean_square))
     return {"axis": -1, "epsilon": float(epsilon.item())}
 
 

@@ -1,6 +1,16 @@
 """Passes that write a provider's fused operators."""
 
-from . import attention, bias_activation, conv_activation, conv_hardsigmoid, gated_activation, skip_layer_norm
+from . import (
+    attention,
+    bias_activation,
+    conv_activation,
+    conv_hardsigmoid,
+    gated_activation,
+    rms_norm,
+    rotate_half,
+    skip_layer_norm,
+    tiled_attention,
+)
 
 PASSES = [
     gated_activation.PASS,  # before bias-activation takes the Gelu of a GeGLU
@@ -8,5 +18,8 @@ PASSES = [
     bias_activation.PASS,
     conv_activation.PASS,
     attention.PASS,
+    tiled_attention.PASS,  # for what MultiHeadAttention leaves
     skip_layer_norm.PASS,
+    rms_norm.PASS,
+    rotate_half.PASS,
 ]

@@ -1,0 +1,49 @@
+"""RMSNorm in the one spelling that onnxruntime fuses, as it loads a model, into a single kernel."""
+
+import numpy as np
+
+from fuser import (
+    Array,
+    DataType,
+    Node,
+    Patch,
+    Value,
+    constant,
+    is_op,
+    producer,
+    require,
+    rule,
+    rule_pass,
+    size_of,
+    sole_user,
+)
+
+from ..common.norms import is_over_last_axis, normalized
+
+
+def respell_rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array) -> Value:
+    """x * (1 / sqrt(mean(x * x) + epsilon)) = x / sqrt(mean(x ** 2) + epsilon) * ones"""
+    require(x.dtype == DataType.FLOAT and epsilon.size == 1 and is_over_last_axis(mean_square))
+    width = require(size_of(x, -1))
+    is_scaled = _is_scale(sole_user(patch.root.outputs[0]), width)
+    require(not (is_scaled and is_op(patch.root, "Div") and producer(mean_square.inputs[0], "Pow")))
+    require(epsilon.ndim <= 1)
+    patch.choose("fuse")
+    mean = patch.op("ReduceMean", patch.op("Pow", x, 2.0), axes=[-1])
+    result = patch.op("Div", x, patch.op("Sqrt", patch.op("Add", mean, epsilon.item())))
+    # The fusion needs a scale, even where the model's own has gone into the weights that follow.
+    return result if is_scaled else patch.op("Mul", result, np.ones(width))
+
+
+def _is_scale(node: Node | None, width: int) -> bool:
+    factors = map(constant, node.inputs) if node and is_op(node, "Mul") else ()
+    return any(each is not None and each.shape == (width,) for each in factors)
+
+
+PASS = rule_pass(
+    "rms-norm",
+    "target",
+    "Spell RMSNorm so that onnxruntime runs it as one kernel, unless that is slower.",
+    [rule(spelling)(respell_rms_norm) for spelling in normalized("x")],
+    targets=("onnx", "cpu", "cuda"),
+)

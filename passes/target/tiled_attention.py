@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fuser import KEEP, Node, Op, Patch, Value, require, rule, rule_pass
+from fuser import KEEP, DataType, Node, Op, Patch, Value, require, rule, rule_pass
 
 from ..common.attention import SWAP_LAST, Attention
 
@@ -15,6 +15,7 @@ def tile_attention(patch: Patch, mix: Node) -> Value:
     """attention(Q, K, V) = concat(attention(block of Q[head], K[head], V[head]))"""
     found = Attention.ending_at(mix.outputs[0])
     patch.take(*found.nodes)
+    require(mix.outputs[0].dtype == DataType.FLOAT)
     query, key, value = found.query, found.key, found.value
     heads, rows, columns = query.dims[1], query.dims[2], key.dims[2]
     require(not found.biases and key.dims[1] == value.dims[1] == heads)

@@ -6,8 +6,11 @@ from . import (
     conv_activation,
     conv_hardsigmoid,
     gated_activation,
+    rms_norm,
+    rotate_half,
     skip_layer_norm,
     tied_weights,
+    tiled_attention,
 )
 
 PASSES = [
@@ -16,6 +19,9 @@ PASSES = [
     bias_activation.PASS,
     conv_activation.PASS,
     attention.PASS,
+    tiled_attention.PASS,  # for what MultiHeadAttention leaves
     skip_layer_norm.PASS,
+    rms_norm.PASS,
+    rotate_half.PASS,
     tied_weights.PASS,
 ]

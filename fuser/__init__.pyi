@@ -62,7 +62,7 @@ from .graph.queries import (
 from .graph.roles import vocabulary_logits as vocabulary_logits
 from .graph.shapes.declarations import declare as declare, may_be_declared_wrongly as may_be_declared_wrongly
 from .graph.shapes.inference import (
-    hides_a_misfit as hides_a_misfit,
+    guards_shape_conflict as guards_shape_conflict,
     infer_model as infer_model,
     set_dims as set_dims,
 )

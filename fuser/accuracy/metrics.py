@@ -98,6 +98,8 @@ def _named(metric: str, output: _Output) -> Reading:
 def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Reading:
     """Guess the output's kind from its numbers. `value` is the graph's output, or None for a part of one."""
     few, rank = output.few, output.few[0].ndim
+    if rank > 3 and all(each.ndim == rank and each[0].size in each.shape[1:] for each in few):  # one pixel
+        return output.read(lambda x: x.reshape(len(x), -1), partial(_suited_to, value=value, model=model))
     reads_tokens = all(each.dtype and each.dtype.is_integer() for each in required_inputs(model.graph))
     classes = partial(_as_classes, may_be_text=not reads_tokens)
     for axis in (-1, 1) if rank > 2 else (-1,):

@@ -9,7 +9,7 @@ from fuser.accuracy.precisions import precisions_of
 from fuser.analysis.detours import detours
 from fuser.graph.operators import LINEAR
 from fuser.graph.queries import count_denormals, operands, walk
-from fuser.runtime.profiling import NodeTime, Trace
+from fuser.runtime.profiling import KernelProfile, NodeTime
 from fuser.runtime.session import CPU
 from fuser.text import counted
 
@@ -35,41 +35,41 @@ class Cause:
     """The option of `optimize` that would help."""
 
 
-def find_causes(model: ir.Model, trace: Trace, provider: str) -> list[Cause]:
+def find_causes(model: ir.Model, profile: KernelProfile, provider: str) -> list[Cause]:
     """The causes of slowness, the costliest first."""
-    total = _time(trace.nodes)
+    total = _time(profile.nodes)
     found = [
         cause
-        for cause in structural_causes(model, trace)
+        for cause in structural_causes(model, profile)
         if cause.kind != "layout" or (cause.milliseconds or 0) >= _WORTH_NAMING * total
     ]
-    found += fallbacks(trace.nodes, provider)
-    if casts := [node for node in trace.nodes if node.node.startswith("InsertedPrecisionFreeCast")]:
+    found += fallbacks(profile.nodes, provider)
+    if casts := [node for node in profile.nodes if node.node.startswith("InsertedPrecisionFreeCast")]:
         text = "This provider computes fp16 nodes in fp32, with casts around them. Run the fp32 model here."
         found.append(Cause("half-casts", text, _names(casts), _time(casts)))
     if fed := [value for value in model.graph.inputs if value.is_initializer()]:
         text = f"The inputs include {counted(len(fed), 'weight')}, which onnxruntime cannot fold or pack."
         found.append(Cause("weights-as-inputs", text, option="--freeze-weights"))
-    layers = [node for node in trace.nodes if node.operator in _FLOAT_LAYERS]
+    layers = [node for node in profile.nodes if node.operator in _FLOAT_LAYERS]
     if provider == CPU and _time(layers) > total / 2 and not precisions_of(model):
         text = f"Convolutions and matrix products in fp32 take {_time(layers) / total:.0%} of the time."
         found.append(Cause("arithmetic", text, option="--precision int8"))
     return sorted(found, key=lambda cause: -(cause.milliseconds or 0))
 
 
-def structural_causes(model: ir.Model, trace: Trace) -> Iterator[Cause]:
+def structural_causes(model: ir.Model, profile: KernelProfile) -> Iterator[Cause]:
     """The causes that show in the weights and in the loaded graph, even if the model has not run."""
-    times = {node.node: node.milliseconds for node in trace.nodes}
-    for operator, detour in detours(trace.graph, times, "ReorderOutput", "ReorderInput").items():
+    times = {node.node: node.milliseconds for node in profile.nodes}
+    for operator, detour in detours(profile.graph, times, "ReorderOutput", "ReorderInput").items():
         places = counted(len(detour.culprits), "place")
         text = f"{operator} forces a change out of the convolutions' blocked layout and back, in {places}."
         yield Cause("layout", text, detour.culprits, detour.converting_ms, operator)
-    for operator, detour in detours(trace.graph, times, "DequantizeLinear", "QuantizeLinear").items():
+    for operator, detour in detours(profile.graph, times, "DequantizeLinear", "QuantizeLinear").items():
         places = counted(len(detour.culprits), "place")
         text = f"{operator} starts a float island between 8-bit nodes, in {places}."
         cost, option = detour.converting_ms + detour.outside_ms, "--precision int8, on the fp32 original"
         yield Cause("float-island", text, detour.culprits, cost, operator, option=option)
-    convolutions = (node for node in trace.graph.node if node.op_type in ("Conv", "FusedConv"))
+    convolutions = (node for node in profile.graph.node if node.op_type in ("Conv", "FusedConv"))
     if plain := [node.name for node in convolutions if node.domain != _BLOCKED]:
         text = f"The blocked layout, with the fastest kernels, misses {counted(len(plain), 'convolution')}."
         yield Cause("layout", text, plain, sum(times.get(name, 0) for name in plain))

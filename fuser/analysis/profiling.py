@@ -16,7 +16,7 @@ from fuser.options import Progress, parse_options
 from fuser.reporting.report import OperatorTime
 from fuser.rewriting.context import Context
 from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
-from fuser.runtime.profiling import NodeTime, Trace, traces
+from fuser.runtime.profiling import KernelProfile, NodeTime, kernel_profiles
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 
@@ -42,7 +42,7 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     samples = Samples(loaded, options, runtime)
     progress("profiling")
     try:
-        (traced,) = traces(runtime, loaded, samples.feeds[:1])
+        (traced,) = kernel_profiles(runtime, loaded, samples.feeds[:1])
     except RunError as error:
         raise InputError(f"{label(model)}: it does not run here: {error}") from error
     causes = find_causes(loaded, traced, runtime.provider)
@@ -60,10 +60,10 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
 
 
 def operator_times(runtime: Runtime, model: ir.Model, feeds: Feeds) -> dict[str, OperatorTime]:
-    return _by_operator(*traces(runtime, with_named_nodes(model), [typed_for(model, feeds)]))
+    return _by_operator(*kernel_profiles(runtime, with_named_nodes(model), [typed_for(model, feeds)]))
 
 
-def _by_operator(traced: Trace) -> dict[str, OperatorTime]:
+def _by_operator(traced: KernelProfile) -> dict[str, OperatorTime]:
     totals: dict[str, OperatorTime] = defaultdict(OperatorTime)
     for node in traced.nodes:
         totals[node.operator].nodes += 1

@@ -10,7 +10,7 @@ from fuser.analysis.causes import Cause, structural_causes
 from fuser.errors import RunError
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes, select
-from fuser.runtime.profiling import Trace, loaded_graph
+from fuser.runtime.profiling import KernelProfile, loaded_graph
 
 _CURABLE = ("layout", "denormals")
 
@@ -24,7 +24,9 @@ def credit_passes(model: ir.Model, causes: Sequence[Cause], context: Context) ->
         def run(model: ir.Model, context: Context) -> int:
             rewrites = original.run(model, context) if any(left.values()) else 0
             if rewrites:
-                now = _extent(structural_causes(model, Trace([], loaded_graph(context.runtime, model))))
+                now = _extent(
+                    structural_causes(model, KernelProfile([], loaded_graph(context.runtime, model)))
+                )
                 for key, cause in curable.items():
                     if now.get(key, 0) < left[key]:
                         left[key] = now.get(key, 0)

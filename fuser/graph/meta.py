@@ -45,7 +45,7 @@ SEED = Key[int]("seed")
 DECLARED_SHAPES = Key[dict[str, ir.Shape]]("declared_shapes")
 """What a model's file declares of its inner tensors, by name."""
 HIDDEN_SIZES = Key[frozenset[str]]("hidden_sizes")
-"""The outputs of a model's nodes that must not be rewritten: see `hides_a_misfit`."""
+"""The outputs of a model's nodes that must not be rewritten: see `guards_shape_conflict`."""
 
 
 def per_tensor(function: Callable[[Array], T]) -> Callable[[ir.TensorProtocol], T]:

@@ -33,7 +33,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildEnvironment:
     """What all builds of one job share."""
 
     start: ir.Model
@@ -44,7 +44,7 @@ class Workshop:
     left_out: dict[str, str]
     """Why each pass was dropped."""
 
-    def for_fp32(self) -> "Workshop":
+    def for_fp32(self) -> "BuildEnvironment":
         return replace(self, options=replace(self.options, precision="fp32"))
 
     def context(self, decisions: Decisions) -> Context:

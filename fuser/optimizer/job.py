@@ -11,7 +11,7 @@ from fuser.files import as_stored, stored_bytes
 from fuser.graph.last_token import with_last_token
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
-from fuser.optimizer.builds import Build, Workshop
+from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.plan import Plan
 from fuser.optimizer.prepare import prepare
@@ -55,8 +55,10 @@ class Job:
         self._passes = [each for each in passes if each.name not in report.left_out]
         opset = max((each.opset(original, options) for each in self._passes), default=0)
         start = prepare(clone(original), options, self.samples, opset, report.notes)
-        self._shop = Workshop(start, options, self.runtime, self.samples, progress, report.left_out)
-        self._fp32 = self._shop.for_fp32()
+        self._environment = BuildEnvironment(
+            start, options, self.runtime, self.samples, progress, report.left_out
+        )
+        self._fp32 = self._environment.for_fp32()
         self._why_untimed = ""
 
     def run(self) -> tuple[ir.Model, Report]:
@@ -132,7 +134,7 @@ class Job:
         """Make and verify the low-precision build. Falls back on `fp32` if it is wrong or does not pay."""
         passes = [each for each in self._passes if each.name not in self._report.left_out]
         latency = self._report.latency
-        lossy = LossyJob(self._shop, self.original, self._blocklist, is_timed=latency is not None)
+        lossy = LossyJob(self._environment, self.original, self._blocklist, is_timed=latency is not None)
         build = lossy.build(passes, fp32)
         objection, verdict = lossy.objection, Verdict()
         if not objection:
@@ -148,7 +150,7 @@ class Job:
             )
             return lossy.withdrawn(fp32, build, objection), fp32_verdict
         if latency:
-            self._report.latency = latency = self._shop.time(
+            self._report.latency = latency = self._environment.time(
                 as_stored(self.original), build.model, 0.03
             ).latency
         self._report.trade = lossy.trade(

@@ -16,7 +16,7 @@ from fuser.errors import InputError, RunError
 from fuser.files import stored_bytes
 from fuser.graph.names import clone
 from fuser.graph.queries import label, name_of
-from fuser.optimizer.builds import Build, Workshop
+from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.optimizer.search import Search
 from fuser.optimizer.trials import Trials
 from fuser.reporting.report import TradeOff
@@ -50,9 +50,16 @@ class Outcome(TypedDict):
 class LossyJob:
     """Makes the low-precision build of a job, and its part of the report."""
 
-    def __init__(self, shop: Workshop, original: ir.Model, blocklist: Blocklist, is_timed: bool) -> None:
-        self._shop, self._original, self._blocklist, self._is_timed = shop, original, blocklist, is_timed
-        self._deadline = time.perf_counter() + shop.options.time_limit
+    def __init__(
+        self, environment: BuildEnvironment, original: ir.Model, blocklist: Blocklist, is_timed: bool
+    ) -> None:
+        self._environment, self._original, self._blocklist, self._is_timed = (
+            environment,
+            original,
+            blocklist,
+            is_timed,
+        )
+        self._deadline = time.perf_counter() + environment.options.time_limit
         self.objection = ""
         """Why nothing was lowered."""
         self._trials: Trials | None = None
@@ -63,20 +70,24 @@ class LossyJob:
 
     def build(self, passes: Sequence[Pass], fp32: Build) -> Build:
         """Make the low-precision build from the prepared model, since some exact rewrites suit only fp32."""
-        shop, lossy = self._shop, [each for each in passes if each.lossy]
+        environment, lossy = self._environment, [each for each in passes if each.lossy]
         if len(lossy) > 1:
             raise InputError(f"only one lossy pass can run, not both {lossy[0].name} and {lossy[1].name}")
         self._pass, at = lossy[0], passes.index(lossy[0])
         # A lossy pass that is named needs no --precision.
         self.precision = (
-            shop.options.precision
-            if shop.options.precision in lossy[0].precisions
+            environment.options.precision
+            if environment.options.precision in lossy[0].precisions
             else lossy[0].precisions[0]
         )
-        self._shop = shop = replace(shop, options=replace(shop.options, precision=self.precision))
-        self.budget = Budget(self._original, shop.options, shop.runtime, shop.samples, self.precision)
+        self._environment = environment = replace(
+            environment, options=replace(environment.options, precision=self.precision)
+        )
+        self.budget = Budget(
+            self._original, environment.options, environment.runtime, environment.samples, self.precision
+        )
         self._later = passes[at + 1 :]
-        build = shop.build(passes[: at + 1], fp32.context.decisions.timed_only(), traced=True)
+        build = environment.build(passes[: at + 1], fp32.context.decisions.timed_only(), traced=True)
         try:
             if self._is_timed and not build.context.decisions.is_planned(self._pass.name):
                 build = self._retimed(build)
@@ -87,16 +98,21 @@ class LossyJob:
         return replace(build, passes=passes)
 
     def _offered(self, build: Build, rough: bool = False) -> Trials:
-        shop, offer = self._shop, self._pass.lowering
+        environment, offer = self._environment, self._pass.lowering
         assert offer is not None
         calibrator = Calibrator(
-            self._blocklist, self.budget, shop.runtime, shop.samples, shop.progress, rough
+            self._blocklist,
+            self.budget,
+            environment.runtime,
+            environment.samples,
+            environment.progress,
+            rough,
         )
         return Trials(build, offer(build.model, build.context, calibrator), self._later)
 
     def _retimed(self, build: Build) -> Build:
         """Flip each rule's choices in turn on the lowered model, where they may weigh otherwise."""
-        shop, made = self._shop, build.context.decisions.made
+        environment, made = self._environment, build.context.decisions.made
         rules = dict.fromkeys(rule_of(key) for key in made)
         if not rules or not (trials := self._offered(build, rough=True)).lowering.is_for_speed:
             return build
@@ -106,10 +122,10 @@ class LossyJob:
         ):
             if self._time_left() < 1 - _RETIMING_SHARE:
                 break
-            rival = shop.build(build.passes, build.context.decisions.flipped(rule))
+            rival = environment.build(build.passes, build.context.decisions.flipped(rule))
             trials = self._offered(rival, rough=True)
             model = trials.rough(CostModel.untimed(trials.lowering).best())[0]
-            if shop.time(leader, model, resolution=None).faster:
+            if environment.time(leader, model, resolution=None).faster:
                 build, leader = rival, model
         return build
 
@@ -117,7 +133,7 @@ class LossyJob:
         self._trials = trials = self._offered(build)
         lowering, context = trials.lowering, build.context
         outcome = context.decisions.recall(self._pass.name, Outcome, partial(self._searched, trials))
-        if outcome["calibrated"] and lowering.is_for_speed and not self._shop.samples.real:
+        if outcome["calibrated"] and lowering.is_for_speed and not self._environment.samples.real:
             raise InputError("this plan was calibrated on samples, so give its --samples again")
         self._selection = selection = _selection_of(outcome, lowering)
         trials.variant = outcome["variant"] % lowering.variants
@@ -137,16 +153,18 @@ class LossyJob:
         ]
 
     def _searched(self, trials: Trials) -> Outcome:
-        lowering, shop, context = trials.lowering, self._shop, trials.build.context
+        lowering, environment, context = trials.lowering, self._environment, trials.build.context
         costs = CostModel.untimed(lowering)
         if self._is_timed and lowering.is_for_speed and lowering.sites and context.target.is_cpu:
             times = time_sites(trials.build.model, lowering, trials.rough, context)
             costs, self._milliseconds = times.costs, times.milliseconds
         self._paying = selection = costs.best()
         errors = {}
-        if shop.samples.real and selection:
+        if environment.samples.real and selection:
             trials.pick_variant(selection, self.budget)
-            self._search = search = Search(costs, trials.fitted, self.budget, shop.progress, self._time_left)
+            self._search = search = Search(
+                costs, trials.fitted, self.budget, environment.progress, self._time_left
+            )
             selection = search.run()
             errors = {
                 label(site.nodes[0]): search.errors[site.name]
@@ -155,18 +173,18 @@ class LossyJob:
             }
             if search.was_cut_short:
                 context.notes.append(
-                    f"The search reached --time-limit {shop.options.time_limit:g} and took the best so far."
+                    "The search reached its --time-limit, and took the best selection so far."
                 )
         return {
             "forms": dict(selection),
             "others": FP32,
             "variant": trials.variant,
             "errors": errors,
-            "calibrated": shop.samples.real,
+            "calibrated": environment.samples.real,
         }
 
     def _time_left(self) -> float:
-        return (self._deadline - time.perf_counter()) / max(self._shop.options.time_limit, 1e-9)
+        return (self._deadline - time.perf_counter()) / max(self._environment.options.time_limit, 1e-9)
 
     def _account(self, lowering: Lowering) -> dict[str, object]:
         """For the report: the form of each node, or else why it stays in fp32 and what that costs."""
@@ -215,7 +233,7 @@ class LossyJob:
         def objection() -> str:
             if not self._is_timed:
                 return ""
-            found = self._shop.time(fp32.model, build.model)
+            found = self._environment.time(fp32.model, build.model)
             is_smaller = stored_bytes(build.model) < _SMALLER * stored_bytes(fp32.model)
             pays = found.faster or (is_smaller and not found.slower)
             return "" if pays else f"in {self.precision} it ran at {found.speedup:.2f}x of its speed here"
@@ -254,7 +272,7 @@ class LossyJob:
         for selection, score in shown:
             ratio = (
                 speedup
-                and speedup * self._shop.time(result, trials.finished(selection), 0.05).latency.speedup
+                and speedup * self._environment.time(result, trials.finished(selection), 0.05).latency.speedup
             )
             points.append(TradeOff(trials.layers(selection), score.error, _rounded_up(score.risk), ratio))
         return points

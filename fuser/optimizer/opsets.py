@@ -63,7 +63,7 @@ def convert_opset(model: ir.Model, opset: int) -> None:
                 _make_unsigned_if_moved(node, model)
         if current < OLDEST:
             for node in filter(_broadcasts, list(walk(model.graph))):
-                _spell_out_broadcast(node, Names.of(model))
+                _spell_out_broadcast(node, model)
             infer_model(model)
         nodes = changed_nodes(model, opset)
         for node in nodes:
@@ -150,7 +150,7 @@ def _check_convertible(node: Node, current: int, opset: int) -> None:
         )
 
 
-def _spell_out_broadcast(node: Node, names: Names) -> None:
+def _spell_out_broadcast(node: Node, model: ir.Model) -> None:
     """Before opset 7, `axis` said where the second operand lines up. Now that is always at the end."""
     node.attributes.pop("consumed_inputs", None)
     broadcasts, axis = node.attributes.pop("broadcast", None), node.attributes.pop("axis", None)
@@ -160,12 +160,9 @@ def _spell_out_broadcast(node: Node, names: Names) -> None:
     if whole is None or part is None or node.graph is None:
         raise InputError(f"the rank of an operand of {node.outputs[0].name!r} is unknown")
     if axes := list(range(part, whole - axis.value % whole)):
-        aligned = Value(name=names.fresh(name_of(operand(node, 1))), type=operand(node, 1).type)
-        attributes = [ir.AttrInt64s("axes", axes)]
-        node.prepend(
-            Node("", "Unsqueeze", [operand(node, 1)], attributes, outputs=[aligned], name=aligned.name)
-        )
-        node.replace_input_with(1, aligned)
+        builder = Builder(model, operand(node, 1))
+        node.replace_input_with(1, builder.op("Unsqueeze", operand(node, 1), axes=axes))
+        node.prepend(builder.nodes)
 
 
 def _spell_out_flattening(node: Node, model: ir.Model) -> None:

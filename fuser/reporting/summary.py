@@ -62,8 +62,8 @@ def comparison_facts(found: Comparison) -> Iterator[Fact]:
     if place := found.divergence:
         node = f"{place.operator} {place.node}".strip()
         how = "has no counterpart" if place.error is None else f"is off by {place.error:.2g} of its range"
-        twin = f" from {place.counterpart}" if place.counterpart not in (None, place.tensor) else ""
-        yield Fact("Diverges at", f"{place.tensor}, the output of {node}, {how}{twin}")
+        source = f" from {place.counterpart}" if place.counterpart not in (None, place.tensor) else ""
+        yield Fact("Diverges at", f"{place.tensor}, the output of {node}, {how}{source}")
     if found.latency:
         yield Fact("Latency", f"{_latency(found.latency)} on {found.cpu}")
     if not found.fast_enough:

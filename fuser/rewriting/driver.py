@@ -11,7 +11,7 @@ from onnx_ir import Node, Value
 from fuser.errors import Refusal, RewriteError, require
 from fuser.graph.queries import defined_values, graphs, is_used, name_of, walk
 from fuser.graph.shapes import infer_model
-from fuser.graph.shapes.inference import hides_a_misfit
+from fuser.graph.shapes.inference import guards_shape_conflict
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.context import Context
 from fuser.rewriting.patch import Patch
@@ -83,7 +83,7 @@ class Rewriter:
     def _first_patch(
         self, node: Node, model: ir.Model, context: Context
     ) -> tuple[Patch, Replacements] | None:
-        if hides_a_misfit(model, node):
+        if guards_shape_conflict(model, node):
             return None
         start = Match(node)
         for each in self._by_root.get(node.op_type, self._everywhere):
@@ -125,7 +125,7 @@ def rewrite_once(
     tensors = {name_of(value): value for graph in graphs(model.graph) for value in defined_values(graph)}
     for node in list(walk(model.graph)):
         rewrite = next((rewrites[name] for name in map(name_of, node.outputs) if name in rewrites), None)
-        if rewrite is None or node.graph is None or hides_a_misfit(model, node):
+        if rewrite is None or node.graph is None or guards_shape_conflict(model, node):
             continue
         patch = Patch(model, context, Match(node), "lowering")
         try:

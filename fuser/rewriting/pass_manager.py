@@ -21,6 +21,8 @@ from fuser.targets import TARGETS
 STAGES = ("simplify", "fuse", "layout", "precision", "target")
 ENTRY_POINT_GROUP = "fuser.passes"
 _MOST_ROUNDS = 100
+_WITH_FP32_LAYERS = ("fp32", "int8", "int4")
+"""The precisions in which a layer may stay in fp32 for its speed."""
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -47,7 +49,7 @@ class Pass:
             raise InputError.unknown("stage", self.stage, STAGES)
         if self.stage == "layout":  # the blocked layout exists only in the CPU provider's fp32 kernels
             self.targets = [each for each in self.targets if TARGETS[each].channel_blocks]
-            self.precisions = [each for each in self.precisions if each not in ("fp16", "bf16")]
+            self.precisions = [each for each in self.precisions if each in _WITH_FP32_LAYERS]
 
     @property
     def lossy(self) -> bool:

@@ -33,7 +33,7 @@ class NodeTime:
 
 
 @dataclass(frozen=True)
-class Trace:
+class KernelProfile:
     """A profile of a model on one input."""
 
     nodes: list[NodeTime]
@@ -42,8 +42,8 @@ class Trace:
     """How they are connected. Empty except on the CPU provider, since others may compile the graph away."""
 
 
-def traces(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) -> list[Trace]:
-    """A trace for each input."""
+def kernel_profiles(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) -> list[KernelProfile]:
+    """A profile for each input."""
     with TemporaryDirectory(prefix="fuser-") as scratch:
         session, graph = _load(runtime, model, Path(scratch), profiled=True)
         counts = []
@@ -65,11 +65,11 @@ def traces(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) -> list[T
         [NodeTime(*key, max(0, median(each[at])) / 1000) for key, each in spent.items() if any(each[at])]
         for at in runs
     )
-    return [Trace(sorted(each, key=lambda node: -node.milliseconds), graph) for each in times]
+    return [KernelProfile(sorted(each, key=lambda node: -node.milliseconds), graph) for each in times]
 
 
 def loaded_graph(runtime: Runtime, model: ir.Model) -> onnx.GraphProto:
-    """`Trace.graph`, without running anything."""
+    """`KernelProfile.graph`, without running anything."""
     with TemporaryDirectory(prefix="fuser-") as scratch:
         return _load(runtime, model, Path(scratch), profiled=False)[1]
 

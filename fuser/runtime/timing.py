@@ -15,7 +15,7 @@ from fuser.runtime.session import Feeds, Session, typed_for
 Pairs = list[list[float]]
 
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 200
-_SHORTEST_PATIENCE, _SLOWEST = 10.0, 100
+_SHORTEST_TIMEOUT, _SLOWEST = 10.0, 100
 _CONFIDENCE_Z = 2.4  # about 98%
 _BAD_LOSS = 0.96
 NOISE = 0.01
@@ -71,7 +71,7 @@ def compare(
         runs = list(zip(sessions, (typed_for(baseline, feeds), typed_for(candidate, feeds)), strict=True))
         start = time.perf_counter()
         sessions[0].run(runs[0][1])
-        sessions[1].run(runs[1][1], patience(time.perf_counter() - start))
+        sessions[1].run(runs[1][1], timeout_after(time.perf_counter() - start))
         (warm,) = Session.time_in_turns(runs, 1)  # the first run allocates, and the second plans the memory
         batch = _FEWEST_PAIRS if sum(warm) * _FEWEST_PAIRS < 1000 * seconds else _FEWEST_PAIRS // 2
         found.append(measure(partial(Session.time_in_turns, runs, batch), seconds / len(inputs), resolution))
@@ -96,9 +96,9 @@ def measure(time_pairs: Callable[[], Pairs], seconds: float, resolution: float |
             return found
 
 
-def patience(seconds: float) -> float:
+def timeout_after(seconds: float) -> float:
     """The timeout for a run, if the original took this long."""
-    return _SHORTEST_PATIENCE + _SLOWEST * seconds
+    return _SHORTEST_TIMEOUT + _SLOWEST * seconds
 
 
 def allowance(seconds: float) -> Callable[[], bool]:

@@ -12,7 +12,7 @@ from fuser.graph.queries import name_of
 from fuser.rewriting.context import Context
 from fuser.rewriting.lowering import Lowering, Selection, Site
 from fuser.runtime import timing
-from fuser.runtime.profiling import Trace, traces
+from fuser.runtime.profiling import KernelProfile, kernel_profiles
 from fuser.tuning.cost_model import CostModel, Option
 
 Trial = Callable[[Selection], tuple[ir.Model, Mapping[str, str]]]
@@ -83,11 +83,11 @@ def _profile(
 ) -> list[Counter[str]]:
     return [
         _by_site(each, owners, lowering)
-        for each in traces(context.runtime, model, context.samples.for_timing)
+        for each in kernel_profiles(context.runtime, model, context.samples.for_timing)
     ]
 
 
-def _by_site(found: Trace, owners: Mapping[str, str], lowering: Lowering) -> Counter[str]:
+def _by_site(found: KernelProfile, owners: Mapping[str, str], lowering: Lowering) -> Counter[str]:
     times = {each.node: max(each.milliseconds - _PROFILER, 0) for each in found.nodes}
     sites = {site.name: site for site in lowering.sites}
     writers = {reader: link.writer for link in lowering.links for reader in link.readers}

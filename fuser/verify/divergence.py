@@ -113,8 +113,8 @@ def first_divergence(a: Snapshot, b: Snapshot, outputs: list[str], tolerance: fl
     alike = {(_operator(value), a.arrays[value].shape): value for value in reversed(ours)}
     for value in theirs:
         shape = b.arrays[value].shape
-        if twin := named.get((value.name, shape)) or alike.get((_operator(value), shape)):
-            return _divergence(value, twin.name, _difference(a.arrays[twin], b.arrays[value]))
+        if counterpart := named.get((value.name, shape)) or alike.get((_operator(value), shape)):
+            return _divergence(value, counterpart.name, _difference(a.arrays[counterpart], b.arrays[value]))
     return _divergence(theirs[0], None, None) if theirs else None
 
 

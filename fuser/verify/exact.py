@@ -19,7 +19,7 @@ from fuser.graph.queries import Array, name_of
 from fuser.graph.seeding import seeded
 from fuser.runtime import Feeds, Runtime, typed_for
 from fuser.runtime.capture import Capture
-from fuser.runtime.timing import patience
+from fuser.runtime.timing import timeout_after
 from fuser.samples import Sample
 from fuser.verify.elements import Answer
 from fuser.verify.perturbation import Perturbation
@@ -128,7 +128,7 @@ class Batch:
             return [error] * len(inputs)
         for feeds, wanted in zip(inputs, self.answers, strict=False):
             try:
-                found = session.run(feeds, patience(self._slowest))  # type: ignore[union-attr]
+                found = session.run(feeds, timeout_after(self._slowest))  # type: ignore[union-attr]
                 trial.append({name: Answer.of(found[name]) for name in wanted if name in found})
             except RunTimeout as error:
                 return trial + [error] * (len(inputs) - len(trial))

@@ -6,7 +6,7 @@ from fuser import (
     Node,
     Pass,
     Value,
-    hides_a_misfit,
+    guards_shape_conflict,
     infer_model,
     inherit,
     is_op,
@@ -20,7 +20,7 @@ from fuser import (
 
 def inline_known_branches(model: Model, context: Context) -> int:
     known = [node for node in walk(model.graph) if is_op(node, "If") and scalar(operand(node)) is not None]
-    known = [node for node in known if not hides_a_misfit(model, node)]
+    known = [node for node in known if not guards_shape_conflict(model, node)]
     for node in known:
         _inline(node, "then_branch" if scalar(operand(node)) else "else_branch")
     if known:

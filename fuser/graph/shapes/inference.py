@@ -25,7 +25,7 @@ def infer_model(model: ir.Model) -> None:
     HIDDEN_SIZES.set(model, _size_computations_before(misfits))
 
 
-def hides_a_misfit(model: ir.Model, node: Node) -> bool:
+def guards_shape_conflict(model: ir.Model, node: Node) -> bool:
     """Whether the node computes a size that a later node cannot take, as one in a branch that never runs.
 
     onnxruntime loads such a model only as long as it cannot tell that size, so the node must stay as it is.

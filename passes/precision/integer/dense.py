@@ -116,8 +116,8 @@ class DenseGroup:
         has_bias = not self.lookups and _layer(node).bias is not None
         if (key := (self.digests[node], has_bias, product, rough)) not in self._stored:
             weights, smoothing = _weights(node), self.smoothing(product)
-            exact = product.turned(weights * smoothing.scale.astype(np.float32))[None]
-            inputs = None if rough else product.turned(self._rows(smoothing))[None]
+            exact = product.rotate(weights * smoothing.scale.astype(np.float32))[None]
+            inputs = None if rough else product.rotate(self._rows(smoothing))[None]
             levels = product.levels(exact, 127 if product is TABLE else limit)
             has_bias |= bool(smoothing.shift.any())
             integers = round_weights(exact, levels, inputs, centred=has_bias)

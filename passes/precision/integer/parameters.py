@@ -145,7 +145,7 @@ class _Chooser:
         members = self._members[family]
         averages = {v for v in members if v in self._writers and self._writers[v].kind is Kind.SCALABLE}
         widths = [_widths(*self._bounds(each)) for each in members - averages]
-        return evened(np.max(widths, 0), self._margin.narrowest)
+        return equalization_scales(np.max(widths, 0), self._margin.narrowest)
 
     def _bounds(self, value: Value) -> tuple[Array, Array]:
         low, high = self._margin.headroom * np.array(self._ranges[value].bounds(self._margin.reach))
@@ -175,7 +175,7 @@ def _joined(parts: Sequence[QParams]) -> QParams:
     return QParams(np.concatenate(scales), zero)
 
 
-def evened(widths: Array, narrowest: float = 0.25) -> Array:
+def equalization_scales(widths: Array, narrowest: float = 0.25) -> Array:
     """Scales for channels of these widths, the largest being 1."""
     if not widths.any():
         return np.ones_like(widths)

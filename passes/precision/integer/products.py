@@ -52,7 +52,7 @@ class Product:
     def saved_bytes(self, count: int) -> int:
         return round(count * (4 - self.bits / 8 - (4 / self.block if self.block else 0)))
 
-    def turned(self, rows: Array) -> Array:
+    def rotate(self, rows: Array) -> Array:
         """Rows of inputs or weights after this form's Hadamard rotation, if any. It is its own inverse."""
         return (
             np.asarray(rows.reshape(-1, ROTATION) @ _hadamard()).reshape(rows.shape) if self.rotated else rows
@@ -60,7 +60,7 @@ class Product:
 
     def noise(self, weights: Array, limit: int, rows: Array, span: float) -> Array:
         """The mean squared error in an output, for each of some rows of a tensor with this `span`."""
-        weights, rows = self.turned(weights), self.turned(rows)
+        weights, rows = self.rotate(weights), self.rotate(rows)
         scale = self.levels(weights[None], limit).scale[0]
         blocks = rows.reshape(len(rows), scale.shape[1], -1)
         spans = 2 * np.abs(blocks).max(-1) if self.block or self.by_row else np.full((len(rows), 1), span)

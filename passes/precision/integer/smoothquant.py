@@ -25,7 +25,7 @@ from fuser import (
 )
 
 from ...common.layers import Layer
-from .parameters import evened
+from .parameters import equalization_scales
 
 _WORTH_A_KERNEL = 2.0
 """The factor by which scaling, and then shifting, must cut the quantization noise to be worth a node."""
@@ -54,8 +54,8 @@ class SmoothQuant:
             return float(span**2 * np.sum(gains * way.scale**2))
 
         best = SmoothQuant.none(len(low))
-        scaled = SmoothQuant(evened(np.maximum(-low, high)), best.shift)
-        for way in (scaled, SmoothQuant(evened(high - low), (low + high) / 2)):
+        scaled = SmoothQuant(equalization_scales(np.maximum(-low, high)), best.shift)
+        for way in (scaled, SmoothQuant(equalization_scales(high - low), (low + high) / 2)):
             if noise(way) * _WORTH_A_KERNEL < noise(best):
                 best = way
         return best

@@ -100,7 +100,7 @@ class PassManager:
             original,
             passes,
             settings,
-            plan and plan.fitted_to(original, recorded),
+            plan and plan.fitted_to(original, recorded, settings.samples is not None),
             progress or (lambda _: None),
         )
         inputs += [*WeightsFiles.of(original).inputs, *(("a sample", each) for each in job.samples.files)]

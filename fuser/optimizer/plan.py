@@ -80,7 +80,7 @@ class Plan:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path}: not a JSON report of fuser ({error})") from error
 
-    def fitted_to(self, model: ir.Model, options: Mapping[str, Any]) -> "Plan":
+    def fitted_to(self, model: ir.Model, options: Mapping[str, Any], has_samples: bool) -> "Plan":
         """The plan without what it decided under other `options`. Refuses another model's plan."""
         if self.fingerprint not in ("", fingerprint(model)) or self.nodes != sum(
             1 for _ in walk(model.graph)
@@ -88,11 +88,19 @@ class Plan:
             raise InputError(f"{self.path}: this plan was made for another model")
         given = json.loads(to_json(options))
         # A metric that is a function is recorded in neither.
-        if all(given.get(name) == each for name, each in self.options.items()):
+        planned = {"metric": "auto"} if "metric" in given else {}
+        is_same = all(given.get(name) == each for name, each in (planned | self.options).items())
+        if is_same and not (has_samples and self._is_uncalibrated):
             return self
         choices = {key: each for key, each in self.decisions.items() if each.default is not None}
         is_renamed = given.get("passes") != self.options.get("passes")
         return replace(self, decisions=choices, left_out={} if is_renamed else self.left_out)
+
+    @property
+    def _is_uncalibrated(self) -> bool:
+        """Whether it lowered the precision without samples. The first reports do not always tell."""
+        outcomes = [each.chosen for each in self.decisions.values() if isinstance(each.chosen, dict)]
+        return bool(self.fingerprint) and any(each.get("calibrated") is False for each in outcomes)
 
 
 def _migrate_searches(decisions: dict[str, Any], calibrated: bool) -> None:

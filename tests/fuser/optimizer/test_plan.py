@@ -43,7 +43,7 @@ def test_it_fits_a_retrained_model_and_no_other(plan):
 def test_an_edited_plan_lifts_no_guard(plan):
     first = optimize(network(), precision="fp16", report=plan)
     stored = json.loads(plan.read_text())
-    stored["decisions"]["float-to-half"]["chosen"]["kept"] = {}
+    stored["decisions"]["float-to-half"]["chosen"] |= {"forms": {"e": "half"}, "others": "first"}
     plan.write_text(json.dumps(stored))
     assert "e" in kept(optimize(network(), plan=plan)) == kept(first)
 
@@ -64,3 +64,14 @@ def test_a_calibrated_plan_asks_for_its_samples(plan):
     optimize(model, samples={"x": normal(1, 16, 4, 4)}, precision="int8", tolerance=1, report=plan)
     with pytest.raises(fuser.InputError, match="--samples"):
         optimize(model, samples=None, plan=plan)
+
+
+def test_samples_outrank_a_plan_that_had_none(plan):
+    optimize(network(), precision="int8", samples=None, report=plan)
+    assert optimize(network(), plan=plan).report.decisions["int8"].chosen["calibrated"]
+
+
+def test_a_named_metric_outranks_a_plan_that_had_a_function(plan):
+    first = optimize(network(), precision="int8", metric=lambda *_: 1.0, tolerance=0.5, report=plan)
+    assert not op_counts(first.model)["MatMulInteger"]
+    assert op_counts(optimize(network(), plan=plan, metric="cosine").model)["MatMulInteger"]

@@ -27,6 +27,8 @@ from .rectifiers import spell_out_rectifier
 from .sensitive import before_steps, sensitive_nodes
 from .signatures import computes_floats, half_signature
 
+_ANY_SIZE = "without --samples, its input may be of any size"
+
 
 class Marking(Lowering):
     is_for_speed = False
@@ -50,6 +52,8 @@ class Marking(Lowering):
             )
             for group in in_groups(self._candidates)
         ]
+        if not self.sites and _ANY_SIZE in self.kept.values():
+            self.notes.append("its inputs may be too large for fp16, which only --samples can tell")
         if self.sites and context.target.is_cpu:
             self.notes.append(
                 "fp16 saves space but will not be faster on x86, where onnxruntime computes it in fp32."
@@ -102,10 +106,7 @@ class Marking(Lowering):
             and self._half == DataType.FLOAT16
             and not self._context.options.convert_io
         ):
-            sensitive |= dict.fromkeys(
-                reading_raw_inputs(self._model, is_weighted),
-                "without --samples, its input may be of any size",
-            )
+            sensitive |= dict.fromkeys(reading_raw_inputs(self._model, is_weighted), _ANY_SIZE)
         unsupported = f"the opset or --target {target.name} lacks it in {self._half.name.lower()}"
 
         def reason(node: Node) -> str:

@@ -206,3 +206,9 @@ def test_the_check_rounds_as_the_reference_does():
     found = fuser.runtime.Runtime().load_in_true_half(fuser.files.load(model)).run(feeds)
     with np.errstate(over="ignore"):
         assert found["y"].tolist() == ReferenceEvaluator(model).run(None, feeds)[0].tolist()
+
+
+def test_a_model_that_stays_in_fp32_for_want_of_samples_says_so():
+    model = parse("(float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    notes = fuser.optimize(model, precision="fp16", tune=False).report.notes
+    assert any("stays in fp32" in note and "--samples" in note for note in notes)

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from fuser.graph.operators import HALF, argument, is_quantized
-from fuser.graph.queries import stored_tensors, walk
+from fuser.graph.queries import constant, is_op, operand, stored_tensors, walk
 from fuser.runtime.emulation import half_types
 
 TOLERANCES = {
@@ -23,7 +23,16 @@ def precisions_of(model: ir.Model) -> set[str]:
     quantized = [node for node in walk(model.graph) if is_quantized(node)]
     has_nibbles = any(argument(node, "bits", 4) < 8 for node in quantized if node.op_type == "MatMulNBits")
     has_nibbles |= any(dtype is not None and dtype.is_integer() and dtype.bitwidth < 8 for dtype in types)
-    return found | ({"int8"} if quantized else set()) | ({"int4"} if has_nibbles else set())
+    has_bytes = bool(quantized) or any(map(_widens_byte_weights, walk(model.graph)))
+    return found | ({"int8"} if has_bytes else set()) | ({"int4"} if has_nibbles else set())
+
+
+def _widens_byte_weights(node: ir.Node) -> bool:
+    """Whether it casts a stored matrix of bytes to be scaled, which needs no quantizing operator."""
+    if not is_op(node, "Cast") or (weights := constant(operand(node))) is None:
+        return False
+    is_scaled = any(is_op(reader, "Mul") for reader in node.outputs[0].consumers())
+    return weights.dtype.name == "int8" and weights.ndim > 1 and is_scaled
 
 
 def added_precision(original: ir.Model, candidate: ir.Model) -> str:

@@ -101,3 +101,15 @@ def test_the_speed_gate():
 def test_different_interfaces_are_refused(other, cause):
     with pytest.raises(fuser.InputError, match=cause):
         compare(layers(), parse(other))
+
+
+def test_weights_that_are_only_stored_in_int8_get_its_budget():
+    a, b = (
+        parse("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=normal(64, 64, seed=seed))
+        for seed in (1, 2)
+    )
+    stored = fuser.optimize(a, precision="int8", tune=False).model
+    assert stored.graph.node[0].op_type == "Cast"
+    found = compare(a, stored)
+    assert found.passed and found.metric == "auto"
+    assert not compare(b, stored).passed

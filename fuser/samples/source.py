@@ -31,8 +31,10 @@ from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
     flipped_flags,
     louder,
+    other_modes,
     overridden_defaults,
     resized,
+    shuffled,
     tied_axes,
     with_compared_numbers,
 )
@@ -178,6 +180,7 @@ class Samples:
         """Made-up inputs that the model runs on: other flags and defaults, untied axes, and another size."""
         first = self.feeds[0]
         groups = [*flipped_flags(first), *overridden_defaults(first, self._overridable), *self._untied()]
+        groups += other_modes(first, self._required)
         trier = _Trier(self._model, self._runtime)
         found = [next(filter(trier.runs, attempts), None) for attempts in groups]
         return [*filter(None, found), *self.other_sizes]
@@ -225,7 +228,10 @@ class Samples:
         guesses = [] if self._options.fix_shape else self._layout.second_shapes(self.shapes[0])
         bases = [first, *(self._drawn(Noise(size), shapes) for size, shapes in _distinct(guesses))]
         attempts = chain(
-            louder(first), *(with_compared_numbers(base, self._required) for base in bases), bases[1:]
+            louder(first),
+            *(with_compared_numbers(base, self._required) for base in bases),
+            bases[1:],
+            shuffled(first),
         )
         return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
 

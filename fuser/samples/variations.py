@@ -14,7 +14,8 @@ from fuser.runtime import Feeds
 from fuser.samples.noise import readers
 from fuser.samples.sizes import axis_names
 
-_MOST_FLAGS = 6
+_MOST_FLAGS, _SHUFFLES = 6, 11
+_LARGEST_MODE = 2**16  # a larger number may be a size
 _LARGEST_DEFAULTS = 2**26  # bytes
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 _LOUDER = ((0.1, 0), (10, 0), (50, 128), (50, -128), (1000, 0))
@@ -72,16 +73,38 @@ def louder(feeds: Feeds) -> Iterator[Feeds]:
         yield {**feeds, **{name: np.asarray(fed * gain + offset, fed.dtype) for name, fed in floats.items()}}
 
 
+def shuffled(feeds: Feeds) -> Iterator[Feeds]:
+    """The same floats in other orders, which may earn other labels."""
+    floats = {name: fed for name, fed in feeds.items() if _is_array(fed, "f") and fed.size > 1}
+    for rng in map(np.random.default_rng, range(_SHUFFLES if floats else 0)):
+        yield {**feeds, **{name: rng.permuted(fed) for name, fed in floats.items()}}
+
+
+def other_modes(feeds: Feeds, inputs: Sequence[ir.Value]) -> Iterator[list[Feeds]]:
+    """The feeds with a one-element integer input at each small constant that it is tested to equal."""
+    modes = (
+        (name_of(value), fed, number)
+        for value in inputs
+        if _is_array(fed := feeds[name_of(value)], "iu") and fed.size == 1
+        for number in _compared_numbers(value, "Equal")
+        if number != fed.item() and abs(number) <= _LARGEST_MODE
+    )
+    for name, fed, number in islice(modes, _MOST_FLAGS):
+        yield [{**feeds, name: np.full(fed.shape, number).astype(fed.dtype)}]
+
+
 def with_compared_numbers(feeds: Feeds, inputs: Sequence[ir.Value]) -> Iterator[Feeds]:
     """The feeds with a one-element input at, above and below each constant that it is compared with."""
     for value in inputs:
         if _is_array(fed := feeds[name_of(value)], "iuf") and fed.size == 1:
-            nodes = (node for node, _ in readers(value) if is_op(node, *_COMPARISONS))
-            numbers = {
-                number for node in nodes for number in map(scalar, operands(node)) if number is not None
-            }
+            numbers = _compared_numbers(value, *_COMPARISONS)
             for number in sorted({number + step for number in numbers for step in (0, 1, -1)}):
                 yield {**feeds, name_of(value): np.full(fed.shape, number).astype(fed.dtype)}
+
+
+def _compared_numbers(value: ir.Value, *op_types: str) -> list[float]:
+    nodes = (node for node, _ in readers(value) if is_op(node, *op_types))
+    return sorted({number for node in nodes for number in map(scalar, operands(node)) if number is not None})
 
 
 def _changed(default: Array) -> Array:

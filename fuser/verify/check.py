@@ -18,6 +18,7 @@ from fuser.verify.coverage import Coverage
 from fuser.verify.elements import Answer
 from fuser.verify.exact import Batch
 from fuser.verify.inner_tensors import common_tensors
+from fuser.verify.monotony import Monotony
 from fuser.verify.verdict import ELEMENTWISE, OutputError, Verdict
 
 TOLERANCE = 1e-3
@@ -48,6 +49,7 @@ class Verifier:
         inner = common_tensors(self._original, candidate) if same_names else []
         verdict.inner_tensors, blank = len(inner), self._varying_outputs()
         coverage = Coverage(self._original, candidate, self._runtime)
+        monotony = Monotony(self._original)
         for further in (False, True):
             self.inputs = inputs = self._samples.for_verification(further)
             new = range(verdict.runs, len(inputs))
@@ -59,12 +61,14 @@ class Verifier:
                 verdict.mismatch = batch.mismatch(candidate)
                 verdict.runs += len(batch.answers)
                 blank = [name for name in blank if all(answers[name].is_blank for answers in batch.answers)]
+                for answers in batch.answers:
+                    monotony.add(answers)
             if verdict.mismatch:
                 return verdict
             coverage.run(inputs[new.start :])
-            if not (gap := _blankness(blank) or coverage.gap):
+            if not (gap := _blankness(blank) or coverage.gap) and (inner or not monotony.is_thin):
                 break
-        verdict.doubt = verdict.doubt or gap
+        verdict.doubt = verdict.doubt or gap or ("" if inner else monotony.gap)
         return verdict
 
     def check_budget(self, candidate: ir.Model, budget: Budget | None) -> Verdict:
@@ -100,7 +104,7 @@ class Verifier:
         verdict.mismatch = self._failure_on(stored, samples.variations)
         coverage = Coverage(self._original, candidate, runtime)
         coverage.run(samples.feeds)
-        verdict.doubt = _blankness(self._blank_outputs()) or coverage.gap
+        verdict.doubt = self._emptiness() or coverage.gap
         return verdict
 
     def _is_unfit(self, candidate: ir.Model, verdict: Verdict) -> bool:
@@ -143,13 +147,16 @@ class Verifier:
             name_of(value) for value in outputs if not is_constant(value) and 0 not in (dims(value) or ())
         ]
 
-    def _blank_outputs(self) -> list[str]:
+    def _emptiness(self) -> str:
+        """Why the original's answers to the samples could not show a loss of accuracy, or nothing."""
         blank, capture = self._varying_outputs(), Capture(self._runtime, self._original)
+        monotony = Monotony(self._original)
         for found in map(capture.run, self._samples.feeds):
-            if not (blank := [name for name in blank if Answer.of(found[name]).is_blank]):
+            monotony.add(answers := {name: Answer.of(each) for name, each in found.items()})
+            if not (blank := [name for name in blank if answers[name].is_blank]) and not monotony.gap:
                 break
-        return blank
+        return _blankness(blank) or monotony.gap
 
 
 def _blankness(outputs: list[str]) -> str:
-    return f"the original's {outputs[0]} is empty or NaN on every input" if outputs else ""
+    return f"the original's {outputs[0]} is empty or NaN, or infinite, on every input" if outputs else ""

@@ -34,7 +34,7 @@ class Coverage:
             original,
             [
                 ours[body] not in theirs.values()
-                and _reads_data(node)
+                and reads_data(node.inputs[:2])
                 and kept.isdisjoint(map(name_of, node.outputs))
                 for node, _, body in _bodies(original)
             ],
@@ -107,9 +107,9 @@ def _signature(body: ir.Graph) -> Hashable:
     return tuple(steps), results, tuple(key for key in canonical if isinstance(key, tuple))
 
 
-def _reads_data(node: ir.Node) -> bool:
-    """Whether an input's numbers, and not only its shape, decide what an If or a Loop runs."""
-    pending = [value for value in node.inputs[:2] if value is not None]
+def reads_data(values: Iterable[ir.Value | None]) -> bool:
+    """Whether an input's numbers, and not only its shape, decide any of these values."""
+    pending = [value for value in values if value is not None]
     seen = set(pending)
     while pending:
         if (value := pending.pop()).is_graph_input():

@@ -35,8 +35,8 @@ class Answer:
 
     @property
     def is_blank(self) -> bool:
-        """Whether it is empty or all NaN, and so would look the same after most errors."""
-        return not self.numbers.size or (self.is_float and bool(np.isnan(self.numbers).all()))
+        """Whether it is empty or has no finite number, and so would look the same after most errors."""
+        return not self.numbers.size or (self.is_float and not np.isfinite(self.numbers).any())
 
     def distances(self, other: "Answer") -> Array:
         """Each element's absolute error. Integers, strings and non-finite values differ infinitely."""

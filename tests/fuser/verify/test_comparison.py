@@ -48,7 +48,8 @@ def test_a_metric_that_ignores_scale():
 
 
 def test_a_saturated_output_hides_nothing():
-    text = "(float[N,8] x) => (float[N,8] y) { a = MatMul(x, u)  b = Add(a, low)  y = Sigmoid(b) }"
+    text = """(float[N,8] x) => (float[N,8] y, float[N,8] z) {
+        a = MatMul(x, u)  b = Add(a, low)  y = Sigmoid(b)  z = Neg(x) }"""
     a, b = (parse(text, u=sign * WEIGHTS["u"], low=-60.0) for sign in (1, -1))
     found = compare(a, b)
     assert not found.passed and "saturated" in found.failure and found.divergence.tensor == "a"

@@ -190,3 +190,47 @@ def test_range_error(want, got, error):
 def test_maps_are_compared_by_key():
     assert Answer.of([{"a": 1.0, "b": 2.0}]).range_error(Answer.of([{"b": 1.0, "a": 1.0}])) == 0.5
     assert Answer.of({"a": 1.0}).range_error(Answer.of({"b": 1.0})) == np.inf
+
+
+def unrelated(text, shape, seed=0, **constants):
+    return [parse(text, w=normal(*shape, seed=2 * seed + each), **constants) for each in (1, 2)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labels_do_not_agree_by_chance(seed):
+    text = "(float[1,16] x) => (int64[1] y) { a = MatMul(x, w)  y = ArgMax<axis=1, keepdims=0>(a) }"
+    a, b = unrelated(text, (16, 2), seed)
+    assert not compare(a, b).passed and compare(a, a).passed
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(bool[1,8] y) { a = MatMul(x, w)  y = Greater(a, t) }",
+        "(float[1,8] y) { a = Sub(x, t)  r = Relu(a)  y = MatMul(r, w) }",
+        "(float[1,8] y) { a = MatMul(x, w)  b = Add(a, t)  c = Add(b, t)  y = Exp(c) }",
+    ],
+)
+def test_inputs_reach_past_an_output_that_never_moves(body):
+    a, b = unrelated(f"(float[1,16] x) => {body}", (16, 8), t=100.0)
+    assert not (found := compare(a, b)).passed and not found.doubt
+
+
+def test_an_output_that_no_input_moves_verifies_nothing():
+    text = "(float[1,16] x) => (float[1,8] y) { a = Sub(x, t)  r = Relu(a)  y = MatMul(r, w) }"
+    assert "y is 0.0 on every input" in compare(*unrelated(text, (16, 8), t=1e9)).doubt
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_samples_that_only_give_zeros_verify_no_lower_precision(precision):
+    text = "(float[1,64] x) => (float[1,64] y) { a = MatMul(x, w)  b = Sub(a, t)  y = Relu(b) }"
+    samples = [{"x": normal(1, 64, seed=seed)} for seed in range(4)]
+    model = parse(text, w=normal(64, 64), t=60.0)
+    report = fuser.optimize(model, precision=precision, samples=samples, tune=False).report
+    assert "y is 0.0 on every input" in report.verification.reason
+
+
+def test_a_mode_that_a_where_selects_is_tried():
+    text = """(float[1,16] x, int64 mode) => (float[1,16] y) {
+        a = MatMul(x, w)  e = Equal(mode, k)  y = Where(e, a, x) }"""
+    assert_caught(*unrelated(text, (16, 16), k=7))

@@ -37,9 +37,10 @@ class Noise:
     """Take the other way where there are two: flags are set, and masks hide something."""
     tame: bool = False
     """Positive numbers and ones, for models that fail or give NaN on anything else."""
+    seed: int = 0
 
     def draw(self, value: ir.Value, shape: Shape) -> Any:
-        rng = np.random.default_rng([zlib.crc32(name_of(value).encode()), self.second])
+        rng = np.random.default_rng([zlib.crc32(name_of(value).encode()), self.second + 2 * self.seed])
         kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
         if isinstance(kind, ir.TensorType):
             return self._tensor(value, kind.dtype, shape, rng)

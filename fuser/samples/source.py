@@ -34,7 +34,6 @@ from fuser.samples.variations import (
     other_modes,
     overridden_defaults,
     resized,
-    shuffled,
     tied_axes,
     with_compared_numbers,
 )
@@ -231,9 +230,18 @@ class Samples:
             louder(first),
             *(with_compared_numbers(base, self._required) for base in bases),
             bases[1:],
-            shuffled(first),
+            self._redrawn(),
         )
         return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
+
+    def _redrawn(self) -> Iterator[Feeds]:
+        """New noise at the first input's size, which may earn other labels."""
+        first, size = self.feeds[0], next(self._layout.first_shapes())[0]
+        shapes = _shapes_of(first)
+        tensors = [value for value in self._required if value.name in shapes]
+        with suppress(RunError):
+            for noise in (Noise(size, seed=1 + each) for each in range(_MOST_FURTHER)):
+                yield {**first, **{name_of(v): noise.draw(v, shapes[name_of(v)]) for v in tensors}}
 
     def _untied(self) -> Iterator[Iterator[Feeds]]:
         """For axes that share their name with another, the first input with that axis alone resized."""

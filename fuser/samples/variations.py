@@ -14,7 +14,7 @@ from fuser.runtime import Feeds
 from fuser.samples.noise import readers
 from fuser.samples.sizes import axis_names
 
-_MOST_FLAGS, _SHUFFLES = 6, 11
+_MOST_FLAGS = 6
 _LARGEST_MODE = 2**16  # a larger number may be a size
 _LARGEST_DEFAULTS = 2**26  # bytes
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
@@ -71,13 +71,6 @@ def louder(feeds: Feeds) -> Iterator[Feeds]:
     floats = {name: fed for name, fed in feeds.items() if _is_array(fed, "f")}
     for gain, offset in _LOUDER if floats else ():
         yield {**feeds, **{name: np.asarray(fed * gain + offset, fed.dtype) for name, fed in floats.items()}}
-
-
-def shuffled(feeds: Feeds) -> Iterator[Feeds]:
-    """The same floats in other orders, which may earn other labels."""
-    floats = {name: fed for name, fed in feeds.items() if _is_array(fed, "f") and fed.size > 1}
-    for rng in map(np.random.default_rng, range(_SHUFFLES if floats else 0)):
-        yield {**feeds, **{name: rng.permuted(fed) for name, fed in floats.items()}}
 
 
 def other_modes(feeds: Feeds, inputs: Sequence[ir.Value]) -> Iterator[list[Feeds]]:

@@ -234,3 +234,9 @@ def test_a_mode_that_a_where_selects_is_tried():
     text = """(float[1,16] x, int64 mode) => (float[1,16] y) {
         a = MatMul(x, w)  e = Equal(mode, k)  y = Where(e, a, x) }"""
     assert_caught(*unrelated(text, (16, 16), k=7))
+
+
+def test_labels_of_integer_inputs_are_verified_on_new_noise():
+    text = """(int64[1,8] x) => (int64[1] y) {
+        g = Gather(w, x)  r = ReduceMean<axes=[1], keepdims=0>(g)  y = ArgMax<axis=1, keepdims=0>(r) }"""
+    assert_caught(*unrelated(text, (100, 4)))

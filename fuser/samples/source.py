@@ -31,6 +31,7 @@ from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
     flipped_flags,
     louder,
+    other_modes,
     overridden_defaults,
     resized,
     tied_axes,
@@ -178,6 +179,7 @@ class Samples:
         """Made-up inputs that the model runs on: other flags and defaults, untied axes, and another size."""
         first = self.feeds[0]
         groups = [*flipped_flags(first), *overridden_defaults(first, self._overridable), *self._untied()]
+        groups += other_modes(first, self._required)
         trier = _Trier(self._model, self._runtime)
         found = [next(filter(trier.runs, attempts), None) for attempts in groups]
         return [*filter(None, found), *self.other_sizes]
@@ -225,9 +227,21 @@ class Samples:
         guesses = [] if self._options.fix_shape else self._layout.second_shapes(self.shapes[0])
         bases = [first, *(self._drawn(Noise(size), shapes) for size, shapes in _distinct(guesses))]
         attempts = chain(
-            louder(first), *(with_compared_numbers(base, self._required) for base in bases), bases[1:]
+            louder(first),
+            *(with_compared_numbers(base, self._required) for base in bases),
+            bases[1:],
+            self._redrawn(),
         )
         return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
+
+    def _redrawn(self) -> Iterator[Feeds]:
+        """New noise at the first input's size, which may earn other labels."""
+        first, size = self.feeds[0], next(self._layout.first_shapes())[0]
+        shapes = _shapes_of(first)
+        tensors = [value for value in self._required if value.name in shapes]
+        with suppress(RunError):
+            for noise in (Noise(size, seed=1 + each) for each in range(_MOST_FURTHER)):
+                yield {**first, **{name_of(v): noise.draw(v, shapes[name_of(v)]) for v in tensors}}
 
     def _untied(self) -> Iterator[Iterator[Feeds]]:
         """For axes that share their name with another, the first input with that axis alone resized."""

@@ -48,7 +48,8 @@ def test_a_metric_that_ignores_scale():
 
 
 def test_a_saturated_output_hides_nothing():
-    text = "(float[N,8] x) => (float[N,8] y) { a = MatMul(x, u)  b = Add(a, low)  y = Sigmoid(b) }"
+    text = """(float[N,8] x) => (float[N,8] y, float[N,8] z) {
+        a = MatMul(x, u)  b = Add(a, low)  y = Sigmoid(b)  z = Neg(x) }"""
     a, b = (parse(text, u=sign * WEIGHTS["u"], low=-60.0) for sign in (1, -1))
     found = compare(a, b)
     assert not found.passed and "saturated" in found.failure and found.divergence.tensor == "a"
@@ -101,3 +102,15 @@ def test_the_speed_gate():
 def test_different_interfaces_are_refused(other, cause):
     with pytest.raises(fuser.InputError, match=cause):
         compare(layers(), parse(other))
+
+
+def test_weights_that_are_only_stored_in_int8_get_its_budget():
+    a, b = (
+        parse("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=normal(64, 64, seed=seed))
+        for seed in (1, 2)
+    )
+    stored = fuser.optimize(a, precision="int8", tune=False).model
+    assert stored.graph.node[0].op_type == "Cast"
+    found = compare(a, stored)
+    assert found.passed and found.metric == "auto"
+    assert not compare(b, stored).passed

@@ -66,10 +66,8 @@ class Product:
         spans = 2 * np.abs(blocks).max(-1) if self.block or self.by_row else np.full((len(rows), 1), span)
         gains = np.square(weights).mean(0).reshape(scale.shape[1], -1).sum(1)
         # GPTQ removes about half of the weights' share.
-        return (
-            np.asarray((spans / 255) ** 2 @ gains + np.square(blocks).sum(-1) @ np.square(scale).mean(0) / 2)
-            / 12
-        )
+        from_weights = np.square(blocks).sum(-1) @ np.square(scale).mean(0) / 2
+        return np.asarray(((spans / 255) ** 2 @ gains + from_weights) / 12)
 
 
 @dataclass(frozen=True)

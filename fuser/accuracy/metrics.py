@@ -21,6 +21,8 @@ _LONGEST_MIXED_AXIS, _SHORTEST_EMBEDDING, _SMALLEST_ALPHABET = 2048, 32, 10
 _MAP_WEIGHT = 0.4  # every pixel on an outline is a close call, so a tolerance of 0.01 allows an IoU of 0.975
 _VALUE_WEIGHT, _PIXEL_WEIGHT = 0.2, 0.3  # a tolerance of 0.01 allows an error of 5% or 3% of the spread
 _FEWEST_FOR_A_SPREAD = 8
+_WIDEST_LOGITS = 10
+"""Long rows that spread more than this, with no winner, were not trained through a softmax."""
 
 View = Callable[[Array], Array]
 Reading = tuple[str, list[Measure]]
@@ -120,7 +122,7 @@ def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Read
     if value is not None and rank <= 3 and _has_classes(few, -1) and may_be_logits(value):
         if "logit" in output.name.lower() or is_op(value.producer(), "LogSoftmax") or _have_a_winner(few):
             return classes(output)
-        if _are_decisive(few):
+        if _are_decisive(few) and not (is_embedding and min(map(np.std, few)) > _WIDEST_LOGITS):
             other = embeddings if is_embedding else _as_numbers(output)
             return f"classes or {other[0]}", classes(output)[1] + other[1]
     return embeddings if is_embedding else _as_numbers(output)

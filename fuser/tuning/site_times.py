@@ -105,7 +105,7 @@ def _by_site(found: KernelProfile, owners: Mapping[str, str], lowering: Lowering
         if node.op_type == "ReorderInput":
             site = before
         elif site is None and before and node.op_type.endswith("Gelu"):  # a fused activation keeps no name
-            site = readers.get(before)
+            site = readers.get(before) if before.layers else before
         elif site and not site.layers and node.op_type in ("Conv", "FusedConv") and writers.get(site):
             site = writers[site] if writers[site].layers else site  # type: ignore[union-attr]
         spent[site.name if site else node.name] += time + sum(reorders.pop(name, 0) for name in node.input)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from fuser import (
-    KEEP,
     AnyOf,
     DataType,
     Node,
@@ -55,7 +54,7 @@ def spell_out_short_softmax(patch: Patch, x: Value, transpose: Node | None, soft
     axis = _axis_in(x, transpose, softmax)
     require(x.dtype == DataType.FLOAT and require(size_of(x, axis)) <= _LONGEST_AXIS)
     require(any(size != 1 for size in require(dims(x))[axis + 1 :]))
-    patch.choose(default=KEEP)
+    patch.choose()
     exponential = patch.op("Exp", patch.op("Sub", x, patch.op("ReduceMax", x, axes=[axis])))
     result = patch.op("Div", exponential, patch.op("ReduceSum", exponential, axes=[axis]))
     return patch.like(transpose, result) if transpose else result

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser import Array, DataType, Patch, Value, at_least, dims, product, rank, require, size_of
+from fuser import MICROSOFT, Array, DataType, Patch, Value, at_least, dims, product, rank, require, size_of
 
 from ...common.activations import Activation
 from ...common.layers import Layer
@@ -17,6 +17,7 @@ from .units import per_channel
 _LARGEST_POOL = 1 << 24
 _LARGEST_BIAS = 1 << 30
 _SILU_REACH = 6.5  # beyond it, a sigmoid rounds to 0 or 255
+_QUICK_GELU_SLOPE = 1.702
 _GELU_SLOPE, _GELU_MARGIN = 1.64, 3
 """sigmoid(slope * x), cut off `margin` levels from each end and stretched, gives Gelu to within 0.01."""
 
@@ -158,8 +159,37 @@ class Kernels:
 
     def in_floats(self, activation: Activation, x: QuantizedTensor, qparams: QParams) -> QuantizedTensor:
         """An activation between DequantizeLinear and QuantizeLinear, which stays channels last."""
-        floats = self.dequantize(x, by_axis=False, for_gelu=activation.kind == "Gelu")
-        return self.quantize(activation.build(self._patch, floats), qparams, by_axis=False)
+        step, zero, is_flat = x.qparams.step, x.qparams.zero, x.qparams.has_equalization(1)
+        is_silu = activation.kind == "SiLU" and self._patch.supports("QuickGelu", DataType.FLOAT, MICROSOFT)
+        if not is_flat:
+            floats = self.dequantize(x, by_axis=False, for_gelu=activation.kind == "Gelu")
+        elif is_silu:
+            floats = self._read(x.value, step, zero)
+        else:  # onnxruntime would give each reader its own DequantizeLinear, and not fuse the activation
+            floats = self._op("Add", self._read(x.value, step, zero ^ 1), ((zero ^ 1) - zero) * step)
+        result = (
+            self._op("QuickGelu", floats, domain=MICROSOFT, alpha=1.0)
+            if is_silu
+            else activation.build(self._patch, floats)
+        )
+        return self.quantize(result, qparams, by_axis=False)
+
+    def quick_gelu(self, x: QuantizedTensor, qparams: QParams) -> QuantizedTensor:
+        """x * sigmoid(1.702 * x), which is Gelu to within 0.02, as a SiLU on other scales."""
+        stretched, written = (
+            QParams(each.scale * _QUICK_GELU_SLOPE, each.zero) for each in (x.qparams, qparams)
+        )
+        result = self.in_floats(Activation("SiLU", x.value), QuantizedTensor(x.value, stretched), written)
+        return QuantizedTensor(result.value, qparams)
+
+    def leaky_relu(self, x: QuantizedTensor, slope: float, qparams: QParams) -> QuantizedTensor:
+        """slope * x + (1 - slope) * relu(x), whose two vector kernels can beat LeakyRelu's table."""
+        positive = self._op("Clip", x.value, np.array(x.qparams.zero, np.uint8))
+        terms = ((x.value, slope), (positive, 1 - slope))
+        scaled = (
+            QuantizedTensor(value, QParams(x.qparams.scale * share, x.qparams.zero)) for value, share in terms
+        )
+        return self.apply("Add", *scaled, qparams=qparams)
 
     def affine(
         self, x: QuantizedTensor, qparams: QParams, scale: float = 1.0, shift: float = 0.0

@@ -14,12 +14,10 @@ import numpy as np
 from fuser import Array, Value
 
 from .calibration import ChannelRanges
-from .units import BYTES, PER_TENSOR, Kind, Unit
+from .units import AS_SUM, BYTES, PER_TENSOR, QUICK_GELU, Kind, Unit
 
 LEVELS = 255
 MIDDLE = 128
-_EQUALITY = 0.8
-"""The strength of equalization. At 1, a channel that was nearly silent in calibration would saturate."""
 _SMALLEST_STEP = 1e-12
 _LOWEST_INPUTS = {"HardSwish": -3.0, "Gelu": -4.0, "SiLU": -10.0}
 """Below these inputs the activations give zero, so the range need not reach further."""
@@ -34,6 +32,8 @@ class RangeMargin(NamedTuple):
     """See `ChannelRanges.bounds`."""
     narrowest: float
     """No channel counts as narrower than this much of the median one."""
+    equality: float = 0.8
+    """At 1 every channel would use all levels, and one that the samples hardly woke would overflow them."""
 
 
 MARGINS = (
@@ -41,6 +41,8 @@ MARGINS = (
     RangeMargin(1.02, 0.5, 1),
     RangeMargin(1.02, 1, 0.6),
     RangeMargin(1.05, 0.2, 0.3),
+    RangeMargin(1.02, 1, 0.2),
+    RangeMargin(1, 0.3, 0.3, 0.45),
 )
 
 
@@ -104,12 +106,16 @@ class _Chooser:
         self._families = UnionFind(value for unit in units for value in unit.byte_values)
         """Tensors that must have the same equalization."""
         for unit, form in units.items():
-            if unit.kind not in (Kind.CONV, Kind.SIGMOID, Kind.CONCAT) and form == BYTES:
+            if unit.kind not in (Kind.CONV, Kind.SIGMOID, Kind.CONCAT) and form in (BYTES, AS_SUM):
                 self._families.union(unit.output, *unit.inputs[: 2 if unit.kind is Kind.ADD else 1])
         self._members = {self._families[next(iter(each))]: each for each in self._families.to_sets()}
         flat = [unit.inputs[1] for unit in units if unit.kind is Kind.MUL]
         for unit, form in units.items():
-            flat += unit.byte_values if unit.kind in (Kind.SIGMOID, Kind.CLIP) or form == PER_TENSOR else ()
+            flat += (
+                unit.byte_values
+                if unit.kind in (Kind.SIGMOID, Kind.CLIP) or form in (PER_TENSOR, QUICK_GELU)
+                else ()
+            )
         self._equalizations = {self._families[value]: np.ones_like(self._bounds(value)[0]) for value in flat}
 
     def choose(self, value: Value) -> None:
@@ -145,7 +151,7 @@ class _Chooser:
         members = self._members[family]
         averages = {v for v in members if v in self._writers and self._writers[v].kind is Kind.SCALABLE}
         widths = [_widths(*self._bounds(each)) for each in members - averages]
-        return equalization_scales(np.max(widths, 0), self._margin.narrowest)
+        return equalization_scales(np.max(widths, 0), self._margin.narrowest, self._margin.equality)
 
     def _bounds(self, value: Value) -> tuple[Array, Array]:
         low, high = self._margin.headroom * np.array(self._ranges[value].bounds(self._margin.reach))
@@ -175,12 +181,12 @@ def _joined(parts: Sequence[QParams]) -> QParams:
     return QParams(np.concatenate(scales), zero)
 
 
-def equalization_scales(widths: Array, narrowest: float = 0.25) -> Array:
+def equalization_scales(widths: Array, narrowest: float = 0.25, equality: float = 0.8) -> Array:
     """Scales for channels of these widths, the largest being 1."""
     if not widths.any():
         return np.ones_like(widths)
     scales: Array = np.maximum(widths, narrowest * np.median(widths[widths > 0])) / widths.max()
-    return scales**_EQUALITY
+    return scales**equality
 
 
 def _widths(low: Array, high: Array) -> Array:

@@ -14,6 +14,7 @@ from fuser import (
     Patch,
     Site,
     Value,
+    argument,
     attributes,
     is_constant,
     is_op,
@@ -27,7 +28,7 @@ from ...common.nchwc import POOLS
 from .calibration import ChannelRanges, Observer, Patches
 from .kernels import Kernels, QuantizedTensor, QuantizedWeights
 from .parameters import QParams, RangeMargin, choose_qparams
-from .units import BYTES, PER_CHANNEL, PER_TENSOR, Kind, Unit, channels, is_one_pixel
+from .units import AS_SUM, BYTES, PER_CHANNEL, PER_TENSOR, QUICK_GELU, Kind, Unit, channels, is_one_pixel
 
 _HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", *POOLS)
 
@@ -52,10 +53,11 @@ class Regions:
     def site(self, unit: Unit) -> Site:
         forms = {BYTES: Form(saved_bytes=3 * require(unit.layer).weights.size if unit.has_weights else 0)}
         if unit.activation:
-            forms |= {
-                PER_CHANNEL: Form(0.7),
-                PER_TENSOR: Form(sum(map(self._unevenness, unit.byte_values)) / 2),
-            }
+            flat = sum(map(self._unevenness, unit.byte_values)) / 2
+            forms |= {PER_CHANNEL: Form(0.7), PER_TENSOR: Form(flat)}
+            forms |= {QUICK_GELU: Form(2 * flat)} if unit.activation.kind == "Gelu" else {}
+        elif is_op(unit.nodes[0], "LeakyRelu") and 0 < argument(unit.nodes[0], "alpha") < 1:
+            forms[AS_SUM] = Form()
         return Site(unit.name, unit.nodes, forms, layers=unit.has_weights)
 
     def links(self, sites: Mapping[Unit, Site]) -> Iterator[Link]:
@@ -130,6 +132,8 @@ class RegionWriter:
                 return kernels.conv(
                     x, require(unit.layer), self._regions.weights(unit, x.qparams.scale, self._rough), qparams
                 )
+            case Kind.GATED if self._forms[unit] == QUICK_GELU:
+                return kernels.quick_gelu(x, qparams)
             case Kind.GATED if self._forms[unit] != BYTES:
                 return kernels.in_floats(require(unit.activation), x, qparams)
             case Kind.GATED:
@@ -145,6 +149,8 @@ class RegionWriter:
                 return kernels.apply("Add", *map(like_output, inputs), qparams=qparams)
             case Kind.SCALABLE if is_op(node, "ReduceMean", "GlobalAveragePool"):
                 return kernels.global_average(like_output(x), qparams)
+            case Kind.SCALABLE if self._forms[unit] == AS_SUM:
+                return kernels.leaky_relu(like_output(x), argument(node, "alpha"), qparams)
             case Kind.SCALABLE:
                 return kernels.apply(node.op_type, like_output(x), qparams=qparams, **attributes(node))
             case Kind.MOVE:

@@ -37,8 +37,10 @@ from ...common.upsampling import picks_pixels, spatial_scales
 
 LONGEST_SUM = 1 << 15  # products of two bytes that an int32 can hold, beside a bias
 
-BYTES, PER_CHANNEL, PER_TENSOR = "int8", "float-per-channel", "float-per-tensor"
-"""The forms of a unit. An activation may also compute in floats between two tensors of bytes."""
+BYTES, AS_SUM = "int8", "int8-sum"
+"""The forms of a unit that compute on bytes. The second is for LeakyRelu."""
+PER_CHANNEL, PER_TENSOR, QUICK_GELU = "float-per-channel", "float-per-tensor", "float-quick-gelu"
+"""The forms of an activation that compute in floats between two tensors of bytes."""
 
 
 class Kind(Enum):

@@ -10,6 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from models.agreement import Run, accuracy
+from models.feeds import SHARES
 from models.trained import ZooModel
 
 from .converters import run_half_converter, run_nncf, run_quantizer
@@ -19,8 +20,9 @@ from .table import cell, geometric_mean_cell, markdown_table
 from .timing import describe_machine, paired_speedup, time_rounds
 from .tools import Tool, attempt, run_fuser, time_tool
 
-TOOL_SAMPLES, FEWEST_HELD_OUT, RUNS = 32, 16, 3
-HELD_OUT_SECONDS, HELD_OUT_BYTES = 12, 2**29
+TOOL_SAMPLES, FEWEST_HELD_OUT, RUNS = 32, 18, 3
+HELD_OUT_SEEDS = range(HELD_OUT_SEED, SHARES)
+HELD_OUT_SECONDS, HELD_OUT_BYTES = 20, 2**29
 ORIGINAL, FUSER, QUANTIZER, NNCF = "original", "fuser", "onnxruntime", "NNCF"
 
 
@@ -54,17 +56,20 @@ def load(path: Path, threads: int) -> Runner:
 
 
 def held_out_count(model: ZooModel, original: Runner, most: int) -> int:
-    """Fewer for a model that is slow or has large inputs or outputs."""
+    """For each seed. Fewer for a model that is slow or has large inputs or outputs."""
     (feed,) = model.feeds(1, HELD_OUT_SEED)
     seconds = median(time_rounds({ORIGINAL: partial(original, feed)}, 0)[ORIGINAL])
     size = sum(each.nbytes for each in (*feed.values(), *original(feed)))
-    return int(max(FEWEST_HELD_OUT, min(most, HELD_OUT_SECONDS / seconds, HELD_OUT_BYTES / size)))
+    return int(max(FEWEST_HELD_OUT, min(most, HELD_OUT_SECONDS / seconds, HELD_OUT_BYTES / size))) // len(
+        HELD_OUT_SEEDS
+    )
 
 
 def judged(model: ZooModel, expected: Run, actual: Run, int4: bool) -> str:
     """The agreement, the accuracy where there are labels, and whether that counts as keeping the answers."""
     assert model.agreement is not None
-    labels = model.labels(len(expected), HELD_OUT_SEED)
+    count = len(expected) // len(HELD_OUT_SEEDS)
+    labels = [label for seed in HELD_OUT_SEEDS for label in model.labels(count, seed) or ()] or None
     text = f"{model.agreement(expected, actual):.4g}"
     text += f"; {accuracy(actual, labels):.3f} of {accuracy(expected, labels):.3f}" if labels else ""
     return text + ("" if model.kept(expected, actual, labels, int4=int4) else " (lost)")
@@ -74,7 +79,8 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
     model, original, tools = subject.model, subject.original(scratch), tools_for(subject, arguments)
     assert isinstance(model, ZooModel)
     reference = load(original, arguments.threads[-1])
-    feeds = model.feeds(held_out_count(model, reference, arguments.count), HELD_OUT_SEED)
+    count = held_out_count(model, reference, arguments.count)
+    feeds = [feed for seed in HELD_OUT_SEEDS for feed in model.feeds(count, seed)]
     expected, files = list(map(reference, feeds)), {ORIGINAL: original}
 
     def run_tool(label: str) -> Figures:
@@ -119,7 +125,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="fuser tunes for the first")
     parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
     parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate and thread count")
-    parser.add_argument("--count", type=int, default=500, help="the most inputs to judge the answers on")
+    parser.add_argument("--count", type=int, default=750, help="the most inputs to judge the answers on")
     parser.add_argument("--without", metavar="PASS", help="also run fuser without this pass")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     arguments = parser.parse_args()

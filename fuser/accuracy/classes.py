@@ -20,8 +20,8 @@ _NEAR = 2.0
 """The width, in logits, of the kernel that estimates the density of leads near zero."""
 _FURTHER_RIVALS = 1.4
 """How many more flips are counted on labelled photographs than the closest rival alone explains."""
-_FLIPS_PER_LOSS = 4
-"""A flip between tied classes costs nothing, yet only this many may come for each lost answer."""
+_FLIPS_PER_LOSS = 3
+"""As counted on labelled photographs, where a near tie is right more often than its confidence says."""
 _SURE = 3.0
 """The lead from which a flip is no matter of chance, and is counted in full."""
 

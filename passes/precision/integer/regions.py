@@ -55,7 +55,7 @@ class Regions:
         if unit.activation:
             flat = sum(map(self._unevenness, unit.byte_values)) / 2
             forms |= {PER_CHANNEL: Form(0.7), PER_TENSOR: Form(flat)}
-            forms |= {QUICK_GELU: Form(2 * flat)} if unit.activation.kind == "Gelu" else {}
+            forms |= {QUICK_GELU: Form(8 * flat)} if unit.activation.kind == "Gelu" else {}
         elif is_op(unit.nodes[0], "LeakyRelu") and 0 < argument(unit.nodes[0], "alpha") < 1:
             forms[AS_SUM] = Form()
         return Site(unit.name, unit.nodes, forms, layers=unit.has_weights)

@@ -26,6 +26,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.detector_feed,
         agreement=map_iou,
+        floor=0.97,
     ),
     "ocr4-rec": ZooModel(
         source=PackageFile(
@@ -35,6 +36,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.recognizer_feed,
         agreement=text_similarity,
+        floor=0.99,
     ),
     "ocr-cls": ZooModel(
         source=PackageFile(
@@ -44,6 +46,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.line_direction_feed,
         agreement=top1,
+        floor=0.97,
     ),
     "ocr6-det": ZooModel(
         source=PackageFile(
@@ -53,6 +56,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.detector_feed,
         agreement=map_iou,
+        floor=0.97,
     ),
     "ocr6-rec": ZooModel(
         source=PackageFile(
@@ -62,6 +66,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.recognizer_feed,
         agreement=text_similarity,
+        floor=0.99,
     ),
     "pplcnet": ZooModel(
         source=PackageFile(
@@ -71,6 +76,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=documents.page_orientation_feed,
         agreement=top1,
+        floor=0.97,
     ),
     "mtcnn-onet": ZooModel(
         source=PackageFile(
@@ -80,6 +86,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=faces.candidates_feed,
         agreement=partial(top1, output=2),
+        floor=0.97,
     ),
     "mtcnn-pnet": ZooModel(
         source=PackageFile(
@@ -89,6 +96,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=faces.crowd_feed,
         agreement=partial(map_iou, output=1, channel=1),
+        floor=0.97,
     ),
     "magika": ZooModel(
         source=PackageFile(
@@ -98,6 +106,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=files.magika_feed,
         agreement=top1,
+        floor=0.97,
     ),
     "minilm": ZooModel(
         source=HubFile(
@@ -107,6 +116,7 @@ ZOO: dict[str, ZooModel] = {
         ),
         make_feed=partial(tokens.encoder_feed, MINILM_TOKENIZER),
         agreement=pooled_cosine,
+        floor=0.99,
     ),
     "piper": ZooModel(source=speech.PIPER_VOICE, make_feed=speech.piper_feed),
 }

@@ -1,5 +1,6 @@
 """Recognises scaled dot-product attention, however an exporter spelled it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -130,6 +131,12 @@ class _Scores:
         elif (scaled := _scaled(value)) and (inner := _Scores.of(scaled[0], depth - 1)) and not inner.biases:
             return _Scores((*inner.nodes, node), inner.scale * scaled[1])
         return None
+
+
+def is_scaled_product(scores: Value) -> bool:
+    """Whether the scores are a MatMul times numbers, and so as finite as its operands."""
+    found = _Scores.of(scores)
+    return found is not None and not found.biases and math.isfinite(found.scale)
 
 
 def _scaled(value: Value) -> tuple[Value, float] | None:

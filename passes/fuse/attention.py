@@ -25,10 +25,10 @@ from fuser import (
     sole_user,
 )
 
-from ..common.attention import SWAP_LAST, Attention, Heads
+from ..common.attention import SWAP_LAST, Attention, Heads, is_scaled_product
 from ..common.layers import EXACT_TYPES, Layer
 
-_ABSORBING = -1e30  # adding a score to this or less leaves it as it is, even in float64
+_LARGEST_SCORE = 1e22  # that a fill must absorb in rounding, for a fully masked row to stay uniform
 
 
 @rule(Op("Reshape", Op("Transpose", Op("Reshape", "x", name="flat"), perm=[0, 2, 1]), name="back"))
@@ -50,10 +50,11 @@ _FILLED = AnyOf(
 @rule(Op("Softmax", _FILLED, name="softmax"))
 def add_mask(patch: Patch, condition: Value, scores: Value, where: Node, softmax: Node) -> Value:
     """where(mask, -inf, scores) = scores + where(mask, -inf, 0), whose slow Where is only the mask's size"""
-    require(scores.dtype in EXACT_TYPES and producer(scores, "MatMul", "Mul", "Div"))
+    require(scores.dtype in EXACT_TYPES and is_scaled_product(scores))
     require(rank(scores) == rank(condition) == 4 and size_of(condition, 1) == 1 != size_of(scores, 1))
     [fill] = (each for each in operands(where)[1:] if each is not scores)
-    require(require(scalar(fill)) <= _ABSORBING, "the fill is not low enough to add")
+    spacing = require(scalar(fill)) * float(np.finfo(require(scores.dtype).numpy()).eps)
+    require(spacing / 8 <= -_LARGEST_SCORE, "the fill is not low enough to add")
     zero = patch.constant(0, scores.dtype)
     bias = patch.op("Where", *(zero if each is scores else each for each in operands(where)))
     return patch.like(softmax, patch.op("Add", scores, bias))

@@ -91,3 +91,26 @@ def test_masked_fill_becomes_a_bias(fill, adds, choices):
     mask = np.array([[0, 0, 0], [1, 0, 1], [1, 1, 1]], bool).reshape(3, 1, 1, 3)
     feeds = {"q": normal(3, 2, 3, 4), "k": normal(3, 2, 4, 3), "mask": mask}
     assert op_counts(forced(model, PASS, feeds=[feeds]))["Add"] == adds
+
+
+def test_a_fill_that_hides_a_division_by_zero_stays():
+    model = parse(
+        """(float[1,2,3,4] q, float[1,2,4,3] k, float[1,1,3,3] distance) => (float[1,2,3,3] y) {
+            p = MatMul(q, k)  near = Div(p, distance)  own = Equal(distance, zero)
+            s = Where(own, fill, near)  y = Softmax(s) }""",
+        zero=0.0,
+        fill=-np.inf,
+    )
+    assert_untouched(model, PASS)
+
+
+@pytest.mark.parametrize(("fill", "adds"), [(-1e30, 0), (-1e300, 1), (-np.inf, 1)])
+def test_a_fully_masked_row_in_float64(fill, adds):
+    model = parse(
+        """(double[1,2,3,4] q, double[1,2,4,3] k, bool[1,1,3,3] mask) => (double[1,2,3,3] y) {
+            p = MatMul(q, k)  s = Where(mask, fill, p)  y = Softmax(s) }""",
+        fill=np.float64(fill),
+    )
+    q, k = (normal(1, 2, *shape).astype(np.float64) * 1e8 for shape in ((3, 4), (4, 3)))
+    feeds = {"q": q, "k": k, "mask": np.tri(3, dtype=bool)[None, None]}
+    assert op_counts(forced(model, PASS, feeds=[feeds]))["Add"] == adds

@@ -1,7 +1,7 @@
 """Dataflow along one axis: which operators treat its positions one by one, and which mix them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fuser import (
     BROADCASTING,
@@ -181,11 +181,57 @@ def _stay(sizes: Dims, target: Sequence[int | str | None], output: Value) -> boo
     open_axes = [axis for axis in rest if target[axis] == -1]
     if len(narrowed) + len(open_axes) < len(rest):
         return False
-    return not (narrowed and open_axes) or _joins_residual(output, open_axes[0], sizes[open_axes[0]])
+    if not (narrowed and open_axes):
+        return True
+    return len(narrowed) == 1 and _cannot_fold(output, narrowed[0], open_axes[0])
 
 
-def _joins_residual(value: Value, axis: int, size: int | str) -> bool:
-    """Whether the value is soon added to a tensor with this size, which a longer axis would not fit."""
+def _cannot_fold(output: Value, narrowed: int, axis: int) -> bool:
+    """Whether the model fails where a Reshape folds the excess of a narrowed axis into an open one.
+
+    A residual does not fit the longer axis, unless it has one position and is broadcast. So it takes two
+    layers that fold alike: the first leaves the second a residual of several positions.
+    """
+    reshaped = (node.outputs[0] for node in output.graph or () if is_op(node, "Reshape"))
+    others = (y for y in reshaped if y is not output and rank(y) == rank(output))
+    return any(
+        spans(residual, require(dims(first))[axis])
+        for other in others
+        if _keeps_the_rest(other, narrowed, axis)
+        for first, second in ((output, other), (other, output))
+        if _fold_together(first, second, narrowed)
+        for residual in _residuals(second, axis)
+    )
+
+
+def _sizes_around(reshaped: Value) -> tuple[Dims, Dims]:
+    return dims(operand(require(reshaped.producer()))) or (), dims(reshaped) or ()
+
+
+def _fold_together(first: Value, second: Value, axis: int) -> bool:
+    """Whether the second Reshape narrows an axis exactly when the first does, by asking for its result."""
+    targets = [symbolic_values(operand(require(y.producer()), 1)) for y in (first, second)]
+    early, late = (None if each is None else each.tolist()[axis] for each in targets)
+    if not (isinstance(early, str) and isinstance(late, str)):
+        return False
+    (wide, result), (later_wide, _) = ([each[axis] for each in _sizes_around(y)] for y in (first, second))
+    same_excess = broadcast_shapes((wide,), (late,)) == broadcast_shapes((later_wide,), (early,))
+    return same_excess and spans(late, result) and spans(broadcast_shapes((result,), (early,))[0], late)
+
+
+def _keeps_the_rest(reshaped: Value, narrowed: int, axis: int) -> bool:
+    """Whether only the open axis can take up the excess."""
+    before, after = _sizes_around(reshaped)
+    kept = max(narrowed, axis) + 1
+    if len(before) < kept or not all(isinstance(size, int) for size in (*before[kept:], *after[kept:])):
+        return False
+    same = all(before[each] == after[each] for each in range(kept) if each not in (narrowed, axis))
+    return same and math.prod(map(int, before[kept:])) == math.prod(map(int, after[kept:]))
+
+
+def _residuals(reshaped: Value, axis: int) -> Iterator[int | str]:
+    """The lengths of what a Reshape's result is soon added to, if they are at most that of its input."""
+    value, size = reshaped, _sizes_around(reshaped)[0][axis]
     for _ in range(_STEPS_TO_RESIDUAL):
         if (user := sole_user(value)) is None or not is_op(user, "MatMul", *BROADCASTING):
             break
@@ -193,10 +239,8 @@ def _joins_residual(value: Value, axis: int, size: int | str) -> bool:
         if rank(user.outputs[0]) != rank(value) or found.get(user.inputs.index(value)) != axis:
             break
         others = (require(dims(operand(user, index)))[own] for index, own in found.items())
-        if any(other != 1 and spans(size, other) for other in others):
-            return True
+        yield from (other for other in others if other != 1 and spans(size, other))
         value = user.outputs[0]
-    return False
 
 
 _TRACERS: dict[str, Callable[[Node, int], Carriers]] = {

@@ -29,7 +29,8 @@ class Packing:
         positions = op("Range", patch.constant(0), op("Gather", op("Shape", reads), 1), 1)
         selected = (self._count(each, positions) for each in readers if isinstance(each, Selection))
         live = op("Cast", op("Sum", reads, *selected), to=DataType.BOOL.value)
-        self._grid = require(dims(live))
+        self.grid = require(dims(live))
+        """The batch and the tokens of every unpacked tensor."""
         self._coordinates = op("Unsqueeze", op("Transpose", op("NonZero", live)), axes=[0])
         ones = op("Cast", live, to=DataType.INT64.value)
         earlier = op("CumSum", op("ReduceSum", ones, axes=[1]), 0, exclusive=1)
@@ -37,7 +38,7 @@ class Packing:
 
     def pack(self, x: Value) -> Value:
         op, coordinates = self._patch.op, self._coordinates
-        if require(dims(x))[:2] != self._grid:  # it may be broadcast along an axis
+        if require(dims(x))[:2] != self.grid:  # it may be broadcast along an axis
             sizes = op("Slice", op("Shape", x), starts=[0], ends=[2])
             coordinates = op("Min", coordinates, op("Sub", sizes, 1))
         return op("GatherND", x, coordinates)

@@ -13,6 +13,7 @@ from fuser import (
     Op,
     Patch,
     Value,
+    broadcast_shapes,
     dims,
     is_constant,
     is_op,
@@ -24,9 +25,10 @@ from fuser import (
     rule_pass,
     size_of,
     subgraphs,
+    symbolic_values,
 )
 
-from ..common.axes import carriers, rebuilt
+from ..common.axes import carriers, rebuilt, spans
 from ..common.liveness import Liveness
 from ..common.masks import AttentionMask
 from ..common.packing import Packing
@@ -56,6 +58,7 @@ def skip_padding(patch: Patch, softmax: Node) -> dict[Value, Value]:
     require(later.isdisjoint(masks), "a mask is computed from the layers that it would shorten")
     require(_pays(packed), "the layers are too small to pay for packing")
     packing = Packing(patch, readers, _extents(packed, later))
+    require(_hides_batch(changed, packing.grid[0]), "a result may have a smaller batch than the masks")
     return _rewrite(patch, nodes, packed, changed, packing)
 
 
@@ -130,6 +133,50 @@ def _extents(packed: Packed, later: set[Value]) -> Iterator[tuple[Value, int, in
         sources = ((operand(node, index), own, along) for index, own in axes.items())
         pending += (new := [source for source in sources if source not in seen])
         seen.update(new)
+
+
+def _hides_batch(changed: dict[Value, None], batch: int | str) -> bool:
+    """Whether no result shows that unpacking broadcasts a batch of one to that of the masks."""
+    for value in changed:
+        for user in value.consumers():
+            if is_op(user, "Shape"):
+                own = require(dims(value))[0]
+                if _shows(user.outputs[0], own, changed) and not _has_batch(value, batch):
+                    return False
+            elif not all(y in changed for y in user.outputs):
+                result = value if Selection.of(user) else user.outputs[0]
+                if not _has_batch(result, batch):
+                    return False
+    return True
+
+
+def _has_batch(value: Value, batch: int | str) -> bool:
+    """Whether the first axis is broadcast from axes that together span the batch."""
+    pending, size = [(value, 0)], require(dims(value))[0]
+    seen = set(pending)
+    for source, axis in pending:
+        [size] = require(broadcast_shapes((size,), (require(dims(source))[axis],)))
+        if spans(size, batch):
+            return True
+        if node := source.producer():
+            earlier = ((operand(node, index), own) for index, own in carriers(node, axis).items())
+            pending += (new := [each for each in earlier if each not in seen])
+            seen.update(new)
+    return False
+
+
+def _shows(sizes: Value, size: int | str, changed: dict[Value, None]) -> bool:
+    """Whether a size may reach more than the targets of Reshapes that are rebuilt without them."""
+    known = symbolic_values(sizes)
+    if known is None or sizes.is_graph_output():
+        return True
+    return size in known.ravel().tolist() and any(
+        not is_op(user, "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+        or (index > 0 and not is_op(user, "Concat"))
+        or _shows(user.outputs[0], size, changed)
+        for user, index in sizes.uses()
+        if not (is_op(user, "Reshape") and operand(user) in changed)
+    )
 
 
 def _rewrite(

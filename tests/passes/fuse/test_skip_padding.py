@@ -5,7 +5,7 @@ from fuser.passes.fuse import skip_padding
 
 import fuser
 from tests.choices import assert_untouched, forced
-from tests.encoders import ADDITIVE, WIDTH, encoder, masked_feeds
+from tests.encoders import ADDITIVE, FIRST_TOKEN, WIDTH, encoder, masked_feeds
 from tests.support import assert_same_answers, op_counts, run
 
 PADDED = masked_feeds([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1], [1, 0, 0, 0, 0]])
@@ -30,6 +30,9 @@ MEAN_POOLING = """column = Unsqueeze(mask, axis2)
     factor = Cast<to = 1>(spread)
     counted = Mul(last, factor)
     y = ReduceSum<keepdims = 0>(counted, axis1)"""
+COMPUTED_MERGE = """batch# = Shape<end = 1>(x@)
+    target# = Concat<axis = 0>(batch#, rest)
+    merged# = Reshape(tokens#, target#)"""
 CONDITION = "wide = Unsqueeze(mask, middle)  hide = Equal(wide, zero)  show = Not(hide)"
 CAUSAL = """size = Shape<start = 1>(ids)
     square = Concat<axis = 0>(size, size)
@@ -128,12 +131,36 @@ def test_nan_stays_in_its_sequence(any_size):
     assert op_counts(forced(model, "skip-padding", feeds=[feeds]))["NonZero"] == 1
 
 
-def test_heads_merged_by_a_computed_batch_size(any_size):
-    merge = """batch# = Shape<end = 1>(x@)
-        target# = Concat<axis = 0>(batch#, rest)
-        merged# = Reshape(tokens#, target#)"""
-    result = forced(encoder(merge=merge, rest=[-1, WIDTH]), "skip-padding", feeds=FEEDS[:-1])
+@pytest.mark.parametrize("source", ["x@", "q#"])
+def test_heads_merged_by_a_computed_batch_size(any_size, source):
+    model = encoder(merge=COMPUTED_MERGE.replace("x@", source), rest=[-1, WIDTH])
+    result = forced(model, "skip-padding", feeds=FEEDS[:-1])
     assert rows_in_dense_layers(result, PADDED) == {PADDED["mask"].sum()}
+
+
+@pytest.mark.parametrize("name", ["select-rows", "skip-padding"])
+def test_one_layer_may_fold_the_batch_of_the_mask_into_one_token(any_size, name):
+    model = encoder(merge=COMPUTED_MERGE, rest=[-1, WIDTH], layers=1)
+    forced(model, name, feeds=[PADDED, masked_feeds([[1], [0], [1]], shape=(1, 1))])
+
+
+@pytest.mark.parametrize(
+    ("early", "output"),
+    [("z = Gather<axis = 1>(q1, zero)", "float[A, D] z"), ("z = Shape(q1)", "int64[3] z")],
+)
+def test_results_from_before_attention_keep_their_batch(any_size, early, output):
+    model = encoder(f"{FIRST_TOKEN}  {early}", f"float[N, C] y, {output}")
+    forced(model, "skip-padding", feeds=BROADCAST_FEEDS)
+
+
+@pytest.mark.parametrize("case", FIRES)
+@pytest.mark.parametrize("merge", [{}, {"merge": COMPUTED_MERGE, "rest": [-1, WIDTH]}])
+def test_follows_the_other_passes(any_size, case, merge):
+    passes = "simplify", "plain-attention", "select-rows", "skip-padding"
+    result = forced(encoder(**FIRES[case], **merge, layers=3), *passes, feeds=FEEDS[:-1])
+    rows = rows_in_dense_layers(result, PADDED)
+    assert max(rows) < PADDED["mask"].size
+    assert len(rows) == (1 if case == "mean pooling" else 2)
 
 
 def test_layers_keep_their_names(any_size):

@@ -7,6 +7,8 @@ import onnx
 import pytest
 
 import fuser
+from fuser import files
+from fuser.runtime import Runtime
 from models.samples import SAMPLES
 from tests.support import run
 
@@ -51,7 +53,8 @@ def assert_all_caught(model, feeds, count):
         mutant = onnx.ModelProto.FromString(model.SerializeToString())
         try:
             (negate_a_channel, swap_operands, change_an_axis)[seed % 3](mutant, random.Random(seed))
-            answers = run(mutant, feeds)
+            # In a process of its own, since onnxruntime aborts on some mutants.
+            answers = Runtime(threads=1).load(files.load(mutant), optimized=False).run(feeds).values()
         except Exception:  # there is nothing to mutate, or the mutant does not run
             continue
         if any(map(changes, wanted, answers)):

@@ -17,6 +17,7 @@ from fuser.samples import Samples
 from fuser.verify.coverage import Coverage
 from fuser.verify.elements import Answer
 from fuser.verify.exact import Batch
+from fuser.verify.gates import gated_gap
 from fuser.verify.inner_tensors import common_tensors
 from fuser.verify.monotony import Monotony
 from fuser.verify.verdict import ELEMENTWISE, OutputError, Verdict
@@ -104,7 +105,9 @@ class Verifier:
         verdict.mismatch = self._failure_on(stored, samples.variations)
         coverage = Coverage(self._original, candidate, runtime)
         coverage.run(samples.feeds)
-        verdict.doubt = self._emptiness() or coverage.gap
+        verdict.doubt = (
+            self._emptiness() or coverage.gap or gated_gap(self._original, candidate, runtime, samples.feeds)
+        )
         return verdict
 
     def _is_unfit(self, candidate: ir.Model, verdict: Verdict) -> bool:

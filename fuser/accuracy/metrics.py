@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from fuser.accuracy import measures
 from fuser.accuracy.classes import class_measures
+from fuser.accuracy.columns import column_measures
 from fuser.accuracy.detections import detection_measure
 from fuser.accuracy.measures import SCORE_THRESHOLDS, TINY, Measure, Outputs, Terms
 from fuser.graph.queries import Array, is_op, name_of, required_inputs
@@ -20,7 +21,7 @@ _RANGE_GAP = 8
 _LONGEST_MIXED_AXIS, _SHORTEST_EMBEDDING, _SMALLEST_ALPHABET = 2048, 32, 10
 _MAP_WEIGHT = 0.4  # every pixel on an outline is a close call, so a tolerance of 0.01 allows an IoU of 0.975
 _VALUE_WEIGHT, _PIXEL_WEIGHT = 0.2, 0.3  # a tolerance of 0.01 allows an error of 5% or 3% of the spread
-_FEWEST_FOR_A_SPREAD = 8
+_FEWEST_FOR_A_SPREAD, _MOST_COLUMNS = 8, 8192
 _WIDEST_LOGITS = 10
 """Long rows that spread more than this, with no winner, were not trained through a softmax."""
 
@@ -117,6 +118,17 @@ def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Read
     if parts := _parts(few):
         small, large = (output.read(part, partial(_suited_to, value=None, model=model)) for part in parts)
         return f"{small[0]} beside {large[0]}", small[1] + large[1]
+    kind, found = _as_unbounded(output, value, classes)
+    for axis in (-1, 1) if rank > 3 else (-1,):
+        if _has_classes(few, axis) and few[0].shape[axis] <= _MOST_COLUMNS:
+            alike = (x for x in output.stream() if _has_classes([few[0], x], axis))
+            found = found + column_measures(output.name, alike, axis, _VALUE_WEIGHT)
+    return kind, found
+
+
+def _as_unbounded(output: _Output, value: ir.Value | None, classes: Callable[[_Output], Reading]) -> Reading:
+    """Tell logits, embeddings and plain numbers apart."""
+    few, rank = output.few, output.few[0].ndim
     is_embedding = rank in (2, 3) and _are_embeddings(few)
     embeddings = "embeddings", [replace(Measure.of(output.name, measures.row_distance), order=2)]
     if value is not None and rank <= 3 and _has_classes(few, -1) and may_be_logits(value):

@@ -21,6 +21,7 @@ _RANGE_GAP = 8
 _LONGEST_MIXED_AXIS, _SHORTEST_EMBEDDING, _SMALLEST_ALPHABET = 2048, 32, 10
 _MAP_WEIGHT = 0.4  # every pixel on an outline is a close call, so a tolerance of 0.01 allows an IoU of 0.975
 _VALUE_WEIGHT, _PIXEL_WEIGHT = 0.2, 0.3  # a tolerance of 0.01 allows an error of 5% or 3% of the spread
+_SHARE_OF_MIDTONES, _MIDTONE_WEIGHT = 1 / 3, 0.1
 _FEWEST_FOR_A_SPREAD, _MOST_COLUMNS = 8, 8192
 _WIDEST_LOGITS = 10
 """Long rows that spread more than this, with no winner, were not trained through a softmax."""
@@ -167,12 +168,16 @@ def _as_scores(output: _Output) -> Reading:
     low, peak = float(ends.min()), float(ends.max())
     if peak < SCORE_THRESHOLDS[0] or low > SCORE_THRESHOLDS[0] * peak:
         return _as_numbers(output)
-    return "scores", [
-        Measure.of(output.name, partial(measures.missed_overlap_at_any_threshold, peak=peak), _MAP_WEIGHT)
-    ]
+    overlap = partial(measures.missed_overlap_at_any_threshold, peak=peak)
+    found = [Measure.of(output.name, overlap, _MAP_WEIGHT)]
+    if np.mean([np.mean(np.abs(each / peak - 0.5) < 0.3) for each in output.few]) < _SHARE_OF_MIDTONES:
+        return "scores", found
+    # In a picture or a depth map, what lies above or below all thresholds counts too.
+    kind, numbers = _as_numbers(output, _MIDTONE_WEIGHT)
+    return f"scores or {kind}", found + numbers
 
 
-def _as_numbers(output: _Output) -> Reading:
+def _as_numbers(output: _Output, weight: float | None = None) -> Reading:
     """The RMS error over the spread, so that no offset hides anything. A table's columns are judged apart."""
     first = output.few[0]
     is_table = first.ndim in (2, 3) and _has_classes(output.few, -1) and first.shape[-1] < _SHORTEST_EMBEDDING
@@ -186,14 +191,14 @@ def _as_numbers(output: _Output) -> Reading:
     count, total, squares = sum(moments, np.zeros((3, 1)))
     floor = 1e-9 if count[0] >= _FEWEST_FOR_A_SPREAD else 1e-2
     variances = np.maximum(squares / count - (total / count) ** 2, floor * squares / count + TINY)
-    weight = _PIXEL_WEIGHT if is_image else _VALUE_WEIGHT
+    factor = weight or (_PIXEL_WEIGHT if is_image else _VALUE_WEIGHT)
 
     def errors(want: Array, got: Array) -> Terms:
         return len(columns(want)), *np.square(columns(want - got)).sum(0) / variances
 
     measure = replace(
         Measure.of(output.name, errors),
-        error=lambda rows, *sums: weight * measures.ratio(max(sums), rows) ** 0.5,
+        error=lambda rows, *sums: factor * measures.ratio(max(sums), rows) ** 0.5,
     )
     return "an image" if is_image else "plain numbers", [measure]
 

@@ -111,7 +111,7 @@ def test_the_summary_names_each_kind():
     assert taken_for(several(8, 64)) == "embeddings"
     assert taken_for(several(1, 3, 8, 8)) == "an image"
     assert taken_for(several(8, 3)) == "plain numbers"
-    assert taken_for([1 / (1 + np.exp(-4 * each)) for each in several(1, 1, 8, 8)]) == "scores"
+    assert taken_for([1 / (1 + np.exp(-8 * each)) for each in several(1, 1, 8, 8)]) == "scores"
 
 
 def test_a_language_model_is_judged_by_its_logits_and_not_its_cache():
@@ -128,3 +128,11 @@ def test_a_language_model_is_judged_by_its_logits_and_not_its_cache():
         return budget.holds(budget.judge(model, load=lambda _: session))
 
     assert budget.metric == "kl" and holds(logits + 5) and not holds(logits / 2)
+
+
+def test_a_picture_between_zero_and_one_keeps_its_highlights_and_shadows():
+    answers = [1 / (1 + np.exp(-each)) for each in several(1, 3, 16, 16)]
+    assert taken_for(answers) == "scores or an image"
+    assert judged(answers, noisy(0.004))[0]
+    assert not judged(answers, lambda y: y.clip(0, 0.65))[0]
+    assert not judged(answers, lambda y: y * (y > 0.19))[0]

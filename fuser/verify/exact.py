@@ -26,6 +26,8 @@ from fuser.verify.perturbation import Perturbation
 from fuser.verify.verdict import OutputError, Verdict
 
 _BATCH_BYTES = 2**28
+_LEAST_BATCH_BYTES = 2**26
+"""A batch is held several times over. Only a model that is slow to load again is worth a large one."""
 _MARGIN = 8
 """An error counts as rounding if it is at most this many times what a perturbation causes."""
 _MOST_PERTURBATIONS = 8
@@ -80,7 +82,9 @@ class Batch:
     def fill(self, pending: deque[int], inputs: Sequence[Feeds], thorough: int) -> None:
         """Take as many of the `pending` inputs as fit. The first `thorough` get inner tensors."""
         capture, size = Capture(self._runtime, self._original, self._inner, true_half=True), 0
-        while pending and size < _BATCH_BYTES:
+        stored = (each.const_value for each in self._original.graph.initializers.values())
+        weights = sum(each.nbytes for each in stored if each is not None)
+        while pending and size < min(_LEAST_BATCH_BYTES + 2 * weights, _BATCH_BYTES):
             feeds, start = inputs[number := pending.popleft()], time.perf_counter()
             try:
                 found = capture.run(feeds)

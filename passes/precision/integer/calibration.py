@@ -1,11 +1,25 @@
 """What the samples show of each tensor. They stream through, so memory does not grow with their number."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from fuser import Array, Calibrator, Model, Value, name_of, offload
+from fuser import (
+    Array,
+    Calibrator,
+    Model,
+    Node,
+    RunError,
+    Value,
+    graphs,
+    is_op,
+    name_of,
+    offload,
+    subgraphs,
+    walk,
+)
 
 from ...common.layers import Layer
 
@@ -22,6 +36,8 @@ class ChannelRanges:
     def __init__(self, count: int, axis: int) -> None:
         self.elements = 0
         """Of the first sample that is not empty. It stays 0 if none is."""
+        self.is_hidden = False
+        """Whether it is in a loop whose tensors could not be seen."""
         self._axis, self._finite = axis, True
         self._usual = np.zeros((2, count))
         self._largest: list[Array] = []
@@ -30,6 +46,8 @@ class ChannelRanges:
     @property
     def objection(self) -> str:
         """Why the tensor cannot be quantized, or nothing."""
+        if self.is_hidden:
+            return "the tensors of its loop change shape, so it cannot be calibrated"
         return (
             "no sample reaches it"
             if not self.elements
@@ -93,7 +111,32 @@ Observer = ChannelRanges | Patches
 
 
 def calibrate(model: Model, observers: Sequence[tuple[Value, Observer]], calibrator: Calibrator) -> None:
-    """Show each observer its tensor on every calibration sample."""
+    """Show each observer its tensor on every calibration sample.
+
+    A loop shows its tensors only if they keep their shape. Each gets its own runs, so that it fails alone.
+    """
+    loops = {
+        graph: node
+        for node in walk(model.graph)
+        if is_op(node, "Loop", "Scan")
+        for body in subgraphs(node)
+        for graph in graphs(body)
+    }
+    parts: dict[Node | None, list[tuple[Value, Observer]]] = defaultdict(list)
+    for value, observer in observers:
+        parts[loops.get(value.graph) if value.graph is not None else None].append((value, observer))
+    for loop, part in parts.items():
+        try:
+            _observe(model, part, calibrator)
+        except RunError:
+            if loop is None:
+                raise
+            for _, observer in part:
+                if isinstance(observer, ChannelRanges):
+                    observer.is_hidden = True
+
+
+def _observe(model: Model, observers: Sequence[tuple[Value, Observer]], calibrator: Calibrator) -> None:
     left = len(calibrator.calibration)
     for tensors in calibrator.tensors(model, (value for value, _ in observers), "calibrating"):
         for value, observer in observers:

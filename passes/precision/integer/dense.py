@@ -89,6 +89,11 @@ class DenseGroup:
         self._ranges, self._patches = ChannelRanges(self.width, -1), Patches(_layer(self.layers[0][0]))
         return [(x, observer) for x in self.inputs for observer in (self._ranges, self._patches)]
 
+    def drop_hidden_observers(self) -> None:
+        """Do without calibration if it missed an input: the layers find its range at run time."""
+        if self._ranges and self._ranges.is_hidden:
+            self._ranges = self._patches = None
+
     @property
     def objection(self) -> str:
         return self._ranges.objection if self._ranges else ""

@@ -133,6 +133,8 @@ class Quantizer(Lowering):
         ]
         if observers:
             calibrate(model, observers, calibrator)
+        for group in groups:
+            group.drop_hidden_observers()
         self._groups = {
             g: g.site(products, self._limit)
             for g, products in groups.items()

@@ -325,3 +325,22 @@ def test_convs_within_a_branch_are_quantized_unless_no_sample_runs_it():
 def test_onnxruntimes_own_fused_convs_are_quantized():
     body = 'b = com.microsoft.FusedConv<activation="LeakyRelu", activation_params=[0.3]>(a, w, bias, a)'
     assert not FLOAT_KERNELS & set(ops(quantized(between_convs(body, bias=normal(16))).model))
+
+
+def looped(nodes, shape):
+    state = f"(int64 i, bool go, float[{shape}] s) => (bool more, float[{shape}] o)"
+    return f"y = Loop(turns, , p) <body = turn {state} {{ more = Identity(go)  {nodes} }}>"
+
+
+def test_a_loop_whose_images_shrink_keeps_only_its_own_convs_in_fp32():
+    loop = looped("o = Conv(s, k)", "?, 16, ?, ?")
+    weights = {"w": W, "k": normal(16, 16, 2, 2) / 8, "turns": np.array(3)}
+    result = quantized(parse(f"{IMAGE} {{ p = Conv(x, w)  {loop} }}", **weights), passes=["int8"])
+    assert "QLinearConv" in ops(result.model) and "change shape" in kept(result)["o"]
+
+
+def test_dense_layers_are_quantized_in_a_loop_whose_sequence_grows():
+    loop = looped("a = MatMul(s, v)  o = Concat<axis=0>(s, a)", "?, 64")
+    weights = {"w": normal(64, 64) / 8, "v": normal(64, 64, seed=1) / 8, "turns": np.array(3)}
+    model = parse(f"(float[N, 64] x) => (float[M, 64] y) {{ p = MatMul(x, w)  {loop} }}", **weights)
+    assert "2 of 2 layers are in int8." in quantized(model).report.notes

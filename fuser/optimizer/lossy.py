@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -145,12 +146,17 @@ class LossyJob:
         trials.build, build.model = replace(build), clone(build.model)
         lowering.apply(build.model, selection, trials.variant, rough=False)
         record.rewrites += len(selection)
-        count = trials.layers(selection)
-        hint = " --report says why the others are not." * (count < lowering.layers)
-        context.notes += [
-            f"{count} of {lowering.layers} layers are in {self.precision}.{hint}",
-            *lowering.notes,
-        ]
+        context.notes += [self._tally(lowering), *lowering.notes]
+
+    def _tally(self, lowering: Lowering) -> str:
+        """How many layers are in each precision."""
+        counts = Counter[str]()
+        for site in (site for site in lowering.sites if site.name in self._selection):
+            counts[site.forms[self._selection[site.name]].precision or self.precision] += site.layers
+        hint = " --report says why the others are not." * (counts.total() < lowering.layers)
+        asked = counts.pop(self.precision, 0)
+        others = "".join(f", and {count} in {precision}" for precision, count in counts.items())
+        return f"{asked} of {lowering.layers} layers are in {self.precision}{others}.{hint}"
 
     def _searched(self, trials: Trials) -> Outcome:
         lowering, environment, context = trials.lowering, self._environment, trials.build.context

@@ -17,6 +17,8 @@ class Form:
     noise: float = 1.0
     """A guess at its squared error, which only has to rank it among all forms of the pass."""
     saved_bytes: int = 0
+    precision: str = ""
+    """If it may differ from the one that was asked for, as int8 does among int4."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,10 @@ class DenseGroup:
     def site(self, products: Sequence[Product], limit: int) -> Site:
         self.products = {product.name: product for product in products}
         count = sum(each.size for each in self._matrices())
-        forms = {each.name: Form(self._noise(each, limit), each.saved_bytes(count)) for each in products}
+        forms = {
+            each.name: Form(self._noise(each, limit), each.saved_bytes(count), f"int{each.bits}")
+            for each in products
+        }
         return Site(
             name_of(self.nodes[-1].outputs[0]),
             self.nodes,

@@ -63,9 +63,11 @@ def has_integer_kernel(node: Node, target: Target) -> bool:
 
 def site_of(node: Node, in_integers: bool) -> Site:
     saved = sum(3 * require(operand(node, position).const_value).size for position in weight_inputs(node))
-    forms = {INTEGER: Form(1, saved)} if in_integers else {}
+    forms = {INTEGER: Form(1, saved, "int8")} if in_integers else {}
     name = next(filter(None, map(name_of, node.outputs)))
-    return Site(name, [node], forms | {WEIGHTS_ONLY: Form(0.1, saved)}, 1, is_for_size=not in_integers)
+    return Site(
+        name, [node], forms | {WEIGHTS_ONLY: Form(0.1, saved, "int8")}, 1, is_for_size=not in_integers
+    )
 
 
 def rewrite(patch: Patch, form: str, limit: int) -> Sequence[Value]:

@@ -170,3 +170,10 @@ def test_the_count_of_layers_includes_those_that_have_no_form():
     model = feed_forward(17)
     model.graph.input.append(onnx.helper.make_tensor_value_info("v", onnx.TensorProto.FLOAT, V.shape))
     assert "1 of 2 layers" in " ".join(optimized(model, samples_for(model)).report.notes)
+
+
+def test_layers_that_int4_leaves_in_8_bits_are_counted_as_such():
+    text = "(float[N, 37] x) => (float[N, 128] y) { a = MatMul(x, odd)  r = Relu(a)  y = MatMul(r, w) }"
+    model = parse(text, 21, odd=normal(37, 64), w=W)
+    result = optimized(model, samples_for(model), precision="int4", tolerance=1)
+    assert "1 of 2 layers are in int4, and 1 in int8." in result.report.notes

@@ -68,6 +68,7 @@ class LossyJob:
         self._selection: Selection = {}
         self._milliseconds: Mapping[str, float] = {}
         self._paying: Selection | None = None
+        self._refused: set[str] = set()
 
     def build(self, passes: Sequence[Pass], fp32: Build) -> Build:
         """Make the low-precision build from the prepared model, since some exact rewrites suit only fp32."""
@@ -138,13 +139,19 @@ class LossyJob:
             raise InputError("this plan was calibrated on samples, so give its --samples again")
         self._selection = selection = _selection_of(outcome, lowering)
         trials.variant = outcome["variant"] % lowering.variants
+        while selection:
+            lowered = clone(build.model)
+            lowering.apply(lowered, selection, trials.variant, rough=False)
+            if not (refused := selection.keys() & lowering.refused):
+                trials.build, build.model = replace(build), lowered
+                break
+            self._refused |= refused
+            self._selection = selection = {name: selection[name] for name in selection if name not in refused}
         record = context.records[self._pass.name]
         record.details |= {"layer_errors": outcome["errors"], **self._account(lowering)}
         if not selection:
             self.objection = self._why_nothing(lowering)
             return
-        trials.build, build.model = replace(build), clone(build.model)
-        lowering.apply(build.model, selection, trials.variant, rough=False)
         record.rewrites += len(selection)
         context.notes += [self._tally(lowering), *lowering.notes]
 
@@ -200,7 +207,9 @@ class LossyJob:
             if site.name in self._selection:
                 forms |= dict.fromkeys(map(label, site.nodes), self._selection[site.name])
                 continue
-            if self._paying is None:
+            if site.name in self._refused:
+                why = f"it could not be written in {self.precision}"
+            elif self._paying is None:
                 why = "the plan keeps it in fp32"
             elif site.name in self._paying:
                 why = "the accuracy budget has no room for it"
@@ -221,6 +230,8 @@ class LossyJob:
     def _why_nothing(self, lowering: Lowering) -> str:
         if not lowering.sites:
             return next(iter(lowering.notes), f"no layer has a form in {self.precision}").rstrip(".")
+        if self._refused:
+            return f"the chosen layers could not be written in {self.precision}"
         if self._paying is None:
             return "the plan lowers nothing"
         if self._search and self._search.was_cut_short:

@@ -117,21 +117,25 @@ def rewrite_once(
     model: ir.Model,
     context: Context,
     rewrites: Mapping[str, Callable[[Patch, Mapping[str, Value]], Replacement]],
-) -> None:
+) -> set[str]:
     """Apply each rewrite at the node that computes the tensor of that name, in the graph's order.
 
     It receives a patch and the model's tensors by name, so it can be planned on one copy and applied to any.
+    Returns the names whose rewrite was not applied.
     """
+    left = set(rewrites)
     tensors = {name_of(value): value for graph in graphs(model.graph) for value in defined_values(graph)}
     for node in list(walk(model.graph)):
-        rewrite = next((rewrites[name] for name in map(name_of, node.outputs) if name in rewrites), None)
-        if rewrite is None or node.graph is None or guards_shape_conflict(model, node):
+        name = next((name for name in map(name_of, node.outputs) if name in rewrites), None)
+        if name is None or node.graph is None or guards_shape_conflict(model, node):
             continue
         patch = Patch(model, context, Match(node), "lowering")
         try:
-            check(patch, replacements := _as_replacements(node, rewrite(patch, tensors)))
+            check(patch, replacements := _as_replacements(node, rewrites[name](patch, tensors)))
         except Refusal:
             patch.discard()
             continue
         tensors |= {name_of(old): new for old, new in replacements.items()}
         commit(patch, replacements)
+        left.remove(name)
+    return left

@@ -1,7 +1,7 @@
 """The interface of a lossy pass. It offers forms for places of a model, and the engine picks among them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -64,6 +64,8 @@ class Lowering(ABC):
     """If so, each form is timed, and a result that is slower than fp32 is dropped. If not, bytes count."""
     notes: Sequence[str] = ()
     """Sentences for the summary, if anything is lowered."""
+    refused: Collection[str] = ()
+    """The names of the sites that the last `apply` could not lower in full."""
 
     @abstractmethod
     def apply(self, model: ir.Model, selection: Selection, variant: int, rough: bool) -> Mapping[str, str]:

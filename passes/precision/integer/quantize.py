@@ -116,7 +116,12 @@ class Quantizer(Lowering):
             rewrites[site.name] = partial(
                 alone, site, partial(weights_only.rewrite, form=selection[site.name], limit=self._limit)
             )
-        rewrite_once(model, self._context, rewrites)
+        left = rewrite_once(model, self._context, rewrites)
+        self.refused = {
+            site.name
+            for site in self.sites
+            if any(name_of(value) in left for node in site.nodes for value in node.outputs)
+        }
         return {name: site.name for node, site in owned for name in (label(node), name_of(node.outputs[0]))}
 
     def _find_sites(self) -> None:

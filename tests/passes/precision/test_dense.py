@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import fuser
+from passes.precision.integer import dense
+from passes.precision.integer.products import multiply
 from tests.passes.precision.forms import forms_of, in_form, relative_error
 from tests.support import normal, op_counts, parse, random_feeds, run
 
@@ -177,3 +179,16 @@ def test_layers_that_int4_leaves_in_8_bits_are_counted_as_such():
     model = parse(text, 21, odd=normal(37, 64), w=W)
     result = optimized(model, samples_for(model), precision="int4", tolerance=1)
     assert "1 of 2 layers are in int4, and 1 in int8." in result.report.notes
+
+
+@pytest.mark.parametrize(("widths", "note"), [({64}, "1 of 2 layers"), ({64, 128}, "could not be written")])
+def test_a_layer_whose_rewrite_is_refused_is_not_counted(widths, note, monkeypatch):
+    def refusing(patch, x, weights, *others):
+        fuser.require(len(weights.scale) not in widths)
+        return multiply(patch, x, weights, *others)
+
+    monkeypatch.setattr(dense, "multiply", refusing)
+    model = feed_forward()
+    report = optimized(model, samples_for(model), tolerance=1).report
+    assert note in " ".join(report.notes)
+    assert "could not be written" in report.passes["int8"].details["kept_in_fp32"]["y"]

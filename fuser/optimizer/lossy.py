@@ -135,7 +135,8 @@ class LossyJob:
         self._trials = trials = self._offered(build)
         lowering, context = trials.lowering, build.context
         outcome = context.decisions.recall(self._pass.name, Outcome, partial(self._searched, trials))
-        if outcome["calibrated"] and lowering.is_for_speed and not self._environment.samples.real:
+        needs_samples = lowering.is_for_speed or lowering.is_fitted
+        if outcome["calibrated"] and needs_samples and not self._environment.samples.real:
             raise InputError("this plan was calibrated on samples, so give its --samples again")
         self._selection = selection = _selection_of(outcome, lowering)
         trials.variant = outcome["variant"] % lowering.variants

@@ -62,6 +62,8 @@ class Lowering(ABC):
     """How many ways it has to choose its parameters. The engine takes the most accurate."""
     is_for_speed: bool = True
     """If so, each form is timed, and a result that is slower than fp32 is dropped. If not, bytes count."""
+    is_fitted: bool = False
+    """Whether its weights depend on the samples, so that a plan needs them again."""
     notes: Sequence[str] = ()
     """Sentences for the summary, if anything is lowered."""
     refused: Collection[str] = ()

@@ -49,6 +49,8 @@ _BLOCKS = (128, 64, 32, 16)
 class Quantizer(Lowering):
     """The lowering to integers. Sites are convolutional units, dense groups and single weighted nodes."""
 
+    is_fitted = True
+
     def __init__(self, model: Model, context: Context, calibrator: Calibrator, bits: int) -> None:
         self._model, self._context, self._calibrator, self._bits = model, context, calibrator, bits
         self._limit = 127 if context.options.full_range_weights else context.target.weight_limit

@@ -192,3 +192,12 @@ def test_a_layer_whose_rewrite_is_refused_is_not_counted(widths, note, monkeypat
     report = optimized(model, samples_for(model), tolerance=1).report
     assert note in " ".join(report.notes)
     assert "could not be written" in report.passes["int8"].details["kept_in_fp32"]["y"]
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_calibrated_plan_needs_its_samples(precision, tmp_path):
+    model, plan = feed_forward(), tmp_path / "plan.json"
+    first = optimized(model, samples_for(model), precision=precision, tolerance=1, report=plan)
+    assert fuser.optimize(model, samples=samples_for(model), plan=plan, tune=False).model == first.model
+    with pytest.raises(fuser.InputError, match="--samples again"):
+        fuser.optimize(model, plan=plan, tune=False)

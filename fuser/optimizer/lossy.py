@@ -267,6 +267,8 @@ class LossyJob:
         }
         record.rewrites = 0
         fp32.context.notes.append(f"The model stays in fp32: {objection}.")
+        if self._environment.options.convert_io:
+            fp32.context.notes.append("Its inputs and outputs keep their types too, despite --convert-io.")
         searches = {key: each for key, each in lowered.context.decisions.made.items() if each.default is None}
         fp32.context.decisions.made |= searches
         return fp32

@@ -212,3 +212,10 @@ def test_a_model_that_stays_in_fp32_for_want_of_samples_says_so():
     model = parse("(float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
     notes = fuser.optimize(model, precision="fp16", tune=False).report.notes
     assert any("stays in fp32" in note and "--samples" in note for note in notes)
+
+
+def test_the_summary_says_when_convert_io_had_no_effect():
+    model = parse("(float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }", w=normal(8, 8))
+    result = fuser.optimize(model, precision="fp16", convert_io=True, block_ops=["MatMul"], tune=False)
+    assert result.model.graph.input == model.graph.input
+    assert "despite --convert-io" in " ".join(result.report.notes)

@@ -11,6 +11,7 @@ import pytest
 
 import fuser
 from fuser.reporting.page import render
+from fuser.reporting.report import TradeOff
 from fuser.rewriting.choices import Decision
 from fuser.rewriting.context import PassRecord, Refused
 from models.samples import SAMPLES
@@ -26,6 +27,11 @@ PROBE = """<iframe src="report.html" width="1000" onload="
   document.body.textContent = JSON.stringify({
     sections: Object.fromEntries(all('[id]').map(node => [node.id, node.textContent])),
     bars: Object.fromEntries(all('section').map(node => [node.id, all(`#${node.id} td rect`).map(width)])),
+    points: all('#trade circle').map(node => [node.cx.baseVal.value, node.cy.baseVal.value]),
+    clipped: all('#trade text').filter(node => {
+      const box = node.getBBox();
+      return box.x < 0 || box.y < 0 || box.x + box.width > 640 || box.y + box.height > 240;
+    }).length,
     active: all('script, img, link, iframe, [src], [href]').length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   })"></iframe>"""
@@ -48,9 +54,11 @@ def report(tmp_path_factory):
         refused={"key": Refused("rule", HOSTILE, "its weights are not constant")},
         details={
             "layer_errors": {HOSTILE: 0.02, "half as bad": 0.01, "broken": float("inf")},
-            "kept_in_fp32": {HOSTILE: "it overflows"},
+            "kept_in_fp32": {HOSTILE: "it overflows", "head": "it is faster in fp32"},
+            "fp32_milliseconds": {"head": 1.25},
         },
     )
+    found.trade = [TradeOff(10, 0.01, 0.01, 1.5), TradeOff(14, 0.02, 0.025, 2), TradeOff(20, 0.04, 0.047, 3)]
     return found
 
 
@@ -94,3 +102,15 @@ def test_names_stay_text_and_nothing_is_fetched(shown):
         HOSTILE in shown["sections"][key] for key in ("passes", "layer-errors", "decisions", "refusals")
     )
     assert shown["active"] == 0 and shown["overflow"] == 0
+
+
+def test_the_trade_is_drawn_to_scale_with_the_tolerance_that_buys_each_point(shown):
+    errors, speeds = zip(*((x - 50, 200 - y) for x, y in shown["points"]), strict=True)
+    assert [0.04 * each / errors[-1] for each in errors] == pytest.approx([0.01, 0.02, 0.04], rel=0.01)
+    assert [3 * each / speeds[-1] for each in speeds] == pytest.approx([1.5, 2, 3], rel=0.01)
+    labels = ("this result", "--tolerance 0.025", "--tolerance 0.047", "3.00x")
+    assert all(each in shown["sections"]["trade"] for each in labels) and not shown["clipped"]
+
+
+def test_a_node_in_fp32_shows_its_time(shown):
+    assert re.search(r"head\W+1\.25 ms", shown["sections"]["kept"])

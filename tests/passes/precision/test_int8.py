@@ -344,3 +344,21 @@ def test_dense_layers_are_quantized_in_a_loop_whose_sequence_grows():
     weights = {"w": normal(64, 64) / 8, "v": normal(64, 64, seed=1) / 8, "turns": np.array(3)}
     model = parse(f"(float[N, 64] x) => (float[M, 64] y) {{ p = MatMul(x, w)  {loop} }}", **weights)
     assert "2 of 2 layers are in int8." in quantized(model).report.notes
+
+
+@pytest.mark.parametrize("target", ["onnx", "cpu"])
+@pytest.mark.parametrize(
+    ("body", "form"),
+    [
+        ("b = LeakyRelu(a)", "int8-sum"),
+        ("b = LeakyRelu<alpha=0.4>(a)", "int8-sum"),
+        ("b = Gelu(a)", "float-quick-gelu"),
+    ],
+)
+def test_the_faster_forms_of_leaky_relu_and_gelu_are_right(body, form, target, as_loaded, tmp_path):
+    model = between_convs(body, 20)
+    result = in_form(model, form, samples_for(model), tmp_path, target=target)
+    assert form in forms_of(result) and relative_error(model, result.model, random_feeds(model, 7)) < 0.05
+    counts = op_counts(as_loaded(result.model))
+    assert counts["Transpose"] == 2 and not {"Gelu", "QLinearLeakyRelu", *FLOAT_KERNELS} & set(counts)
+    assert counts["QLinearAdd" if form == "int8-sum" else "QuickGelu"] == 1

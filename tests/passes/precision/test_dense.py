@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+from fuser.passes.precision.integer import dense
+from fuser.passes.precision.integer.products import multiply
 
 import fuser
-from passes.precision.integer import dense
-from passes.precision.integer.products import multiply
 from tests.passes.precision.forms import forms_of, in_form, relative_error
 from tests.support import normal, op_counts, parse, random_feeds, run
 

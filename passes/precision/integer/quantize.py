@@ -223,6 +223,8 @@ class Quantizer(Lowering):
             return "onnxruntime has no 8-bit ConvTranspose"
         if node in self._raw and _is_layer(node):
             return "without --samples, its input may be of any size"
+        if is_op(node, "Conv") and not all(size_of(v, 1) for v in (operand(node), node.outputs[0])):
+            return "the shapes do not show its number of channels"
         if _is_layer(node):
             return "its weights are not finite fp32 constants of a shape that the integer kernels take"
         return "it has no integer form here"

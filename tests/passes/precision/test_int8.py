@@ -333,10 +333,11 @@ def looped(nodes, shape):
 
 
 def test_a_loop_whose_images_shrink_keeps_only_its_own_convs_in_fp32():
-    loop = looped("o = Conv(s, k)", "?, 16, ?, ?")
+    loop = looped("a = Conv(s, w)  o = Conv(a, k)", "?, 16, ?, ?")
     weights = {"w": W, "k": normal(16, 16, 2, 2) / 8, "turns": np.array(3)}
     result = quantized(parse(f"{IMAGE} {{ p = Conv(x, w)  {loop} }}", **weights), passes=["int8"])
     assert "QLinearConv" in ops(result.model) and "change shape" in kept(result)["o"]
+    assert "number of channels" in kept(result)["a"]
 
 
 def test_dense_layers_are_quantized_in_a_loop_whose_sequence_grows():

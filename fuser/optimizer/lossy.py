@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -67,6 +68,7 @@ class LossyJob:
         self._selection: Selection = {}
         self._milliseconds: Mapping[str, float] = {}
         self._paying: Selection | None = None
+        self._refused: set[str] = set()
 
     def build(self, passes: Sequence[Pass], fp32: Build) -> Build:
         """Make the low-precision build from the prepared model, since some exact rewrites suit only fp32."""
@@ -133,24 +135,36 @@ class LossyJob:
         self._trials = trials = self._offered(build)
         lowering, context = trials.lowering, build.context
         outcome = context.decisions.recall(self._pass.name, Outcome, partial(self._searched, trials))
-        if outcome["calibrated"] and lowering.is_for_speed and not self._environment.samples.real:
+        needs_samples = lowering.is_for_speed or lowering.is_fitted
+        if outcome["calibrated"] and needs_samples and not self._environment.samples.real:
             raise InputError("this plan was calibrated on samples, so give its --samples again")
         self._selection = selection = _selection_of(outcome, lowering)
         trials.variant = outcome["variant"] % lowering.variants
+        while selection:
+            lowered = clone(build.model)
+            lowering.apply(lowered, selection, trials.variant, rough=False)
+            if not (refused := selection.keys() & lowering.refused):
+                trials.build, build.model = replace(build), lowered
+                break
+            self._refused |= refused
+            self._selection = selection = {name: selection[name] for name in selection if name not in refused}
         record = context.records[self._pass.name]
         record.details |= {"layer_errors": outcome["errors"], **self._account(lowering)}
         if not selection:
             self.objection = self._why_nothing(lowering)
             return
-        trials.build, build.model = replace(build), clone(build.model)
-        lowering.apply(build.model, selection, trials.variant, rough=False)
         record.rewrites += len(selection)
-        count = trials.layers(selection)
-        hint = " --report says why the others are not." * (count < lowering.layers)
-        context.notes += [
-            f"{count} of {lowering.layers} layers are in {self.precision}.{hint}",
-            *lowering.notes,
-        ]
+        context.notes += [self._tally(lowering), *lowering.notes]
+
+    def _tally(self, lowering: Lowering) -> str:
+        """How many layers are in each precision."""
+        counts = Counter[str]()
+        for site in (site for site in lowering.sites if site.name in self._selection):
+            counts[site.forms[self._selection[site.name]].precision or self.precision] += site.layers
+        hint = " --report says why the others are not." * (counts.total() < lowering.layers)
+        asked = counts.pop(self.precision, 0)
+        others = "".join(f", and {count} in {precision}" for precision, count in counts.items())
+        return f"{asked} of {lowering.layers} layers are in {self.precision}{others}.{hint}"
 
     def _searched(self, trials: Trials) -> Outcome:
         lowering, environment, context = trials.lowering, self._environment, trials.build.context
@@ -194,7 +208,9 @@ class LossyJob:
             if site.name in self._selection:
                 forms |= dict.fromkeys(map(label, site.nodes), self._selection[site.name])
                 continue
-            if self._paying is None:
+            if site.name in self._refused:
+                why = f"it could not be written in {self.precision}"
+            elif self._paying is None:
                 why = "the plan keeps it in fp32"
             elif site.name in self._paying:
                 why = "the accuracy budget has no room for it"
@@ -215,6 +231,8 @@ class LossyJob:
     def _why_nothing(self, lowering: Lowering) -> str:
         if not lowering.sites:
             return next(iter(lowering.notes), f"no layer has a form in {self.precision}").rstrip(".")
+        if self._refused:
+            return f"the chosen layers could not be written in {self.precision}"
         if self._paying is None:
             return "the plan lowers nothing"
         if self._search and self._search.was_cut_short:
@@ -249,6 +267,8 @@ class LossyJob:
         }
         record.rewrites = 0
         fp32.context.notes.append(f"The model stays in fp32: {objection}.")
+        if self._environment.options.convert_io:
+            fp32.context.notes.append("Its inputs and outputs keep their types too, despite --convert-io.")
         searches = {key: each for key, each in lowered.context.decisions.made.items() if each.default is None}
         fp32.context.decisions.made |= searches
         return fp32

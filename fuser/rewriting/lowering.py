@@ -1,7 +1,7 @@
 """The interface of a lossy pass. It offers forms for places of a model, and the engine picks among them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -17,6 +17,8 @@ class Form:
     noise: float = 1.0
     """A guess at its squared error, which only has to rank it among all forms of the pass."""
     saved_bytes: int = 0
+    precision: str = ""
+    """If it may differ from the one that was asked for, as int8 does among int4."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,12 @@ class Lowering(ABC):
     """How many ways it has to choose its parameters. The engine takes the most accurate."""
     is_for_speed: bool = True
     """If so, each form is timed, and a result that is slower than fp32 is dropped. If not, bytes count."""
+    is_fitted: bool = False
+    """Whether its weights depend on the samples, so that a plan needs them again."""
     notes: Sequence[str] = ()
     """Sentences for the summary, if anything is lowered."""
+    refused: Collection[str] = ()
+    """The names of the sites that the last `apply` could not lower in full."""
 
     @abstractmethod
     def apply(self, model: ir.Model, selection: Selection, variant: int, rough: bool) -> Mapping[str, str]:

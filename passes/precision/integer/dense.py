@@ -89,6 +89,11 @@ class DenseGroup:
         self._ranges, self._patches = ChannelRanges(self.width, -1), Patches(_layer(self.layers[0][0]))
         return [(x, observer) for x in self.inputs for observer in (self._ranges, self._patches)]
 
+    def drop_hidden_observers(self) -> None:
+        """Do without calibration if it missed an input: the layers find its range at run time."""
+        if self._ranges and self._ranges.is_hidden:
+            self._ranges = self._patches = None
+
     @property
     def objection(self) -> str:
         return self._ranges.objection if self._ranges else ""
@@ -96,7 +101,10 @@ class DenseGroup:
     def site(self, products: Sequence[Product], limit: int) -> Site:
         self.products = {product.name: product for product in products}
         count = sum(each.size for each in self._matrices())
-        forms = {each.name: Form(self._noise(each, limit), each.saved_bytes(count)) for each in products}
+        forms = {
+            each.name: Form(self._noise(each, limit), each.saved_bytes(count), f"int{each.bits}")
+            for each in products
+        }
         return Site(
             name_of(self.nodes[-1].outputs[0]),
             self.nodes,

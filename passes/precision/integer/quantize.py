@@ -49,6 +49,8 @@ _BLOCKS = (128, 64, 32, 16)
 class Quantizer(Lowering):
     """The lowering to integers. Sites are convolutional units, dense groups and single weighted nodes."""
 
+    is_fitted = True
+
     def __init__(self, model: Model, context: Context, calibrator: Calibrator, bits: int) -> None:
         self._model, self._context, self._calibrator, self._bits = model, context, calibrator, bits
         self._limit = 127 if context.options.full_range_weights else context.target.weight_limit
@@ -116,7 +118,12 @@ class Quantizer(Lowering):
             rewrites[site.name] = partial(
                 alone, site, partial(weights_only.rewrite, form=selection[site.name], limit=self._limit)
             )
-        rewrite_once(model, self._context, rewrites)
+        left = rewrite_once(model, self._context, rewrites)
+        self.refused = {
+            site.name
+            for site in self.sites
+            if any(name_of(value) in left for node in site.nodes for value in node.outputs)
+        }
         return {name: site.name for node, site in owned for name in (label(node), name_of(node.outputs[0]))}
 
     def _find_sites(self) -> None:
@@ -133,6 +140,8 @@ class Quantizer(Lowering):
         ]
         if observers:
             calibrate(model, observers, calibrator)
+        for group in groups:
+            group.drop_hidden_observers()
         self._groups = {
             g: g.site(products, self._limit)
             for g, products in groups.items()
@@ -214,6 +223,8 @@ class Quantizer(Lowering):
             return "onnxruntime has no 8-bit ConvTranspose"
         if node in self._raw and _is_layer(node):
             return "without --samples, its input may be of any size"
+        if is_op(node, "Conv") and not all(size_of(v, 1) for v in (operand(node), node.outputs[0])):
+            return "the shapes do not show its number of channels"
         if _is_layer(node):
             return "its weights are not finite fp32 constants of a shape that the integer kernels take"
         return "it has no integer form here"

@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 import pytest
+from fuser.passes.precision.integer import dense
+from fuser.passes.precision.integer.products import multiply
 
 import fuser
 from tests.passes.precision.forms import forms_of, in_form, relative_error
@@ -170,3 +172,32 @@ def test_the_count_of_layers_includes_those_that_have_no_form():
     model = feed_forward(17)
     model.graph.input.append(onnx.helper.make_tensor_value_info("v", onnx.TensorProto.FLOAT, V.shape))
     assert "1 of 2 layers" in " ".join(optimized(model, samples_for(model)).report.notes)
+
+
+def test_layers_that_int4_leaves_in_8_bits_are_counted_as_such():
+    text = "(float[N, 37] x) => (float[N, 128] y) { a = MatMul(x, odd)  r = Relu(a)  y = MatMul(r, w) }"
+    model = parse(text, 21, odd=normal(37, 64), w=W)
+    result = optimized(model, samples_for(model), precision="int4", tolerance=1)
+    assert "1 of 2 layers are in int4, and 1 in int8." in result.report.notes
+
+
+@pytest.mark.parametrize(("widths", "note"), [({64}, "1 of 2 layers"), ({64, 128}, "could not be written")])
+def test_a_layer_whose_rewrite_is_refused_is_not_counted(widths, note, monkeypatch):
+    def refusing(patch, x, weights, *others):
+        fuser.require(len(weights.scale) not in widths)
+        return multiply(patch, x, weights, *others)
+
+    monkeypatch.setattr(dense, "multiply", refusing)
+    model = feed_forward()
+    report = optimized(model, samples_for(model), tolerance=1).report
+    assert note in " ".join(report.notes)
+    assert "could not be written" in report.passes["int8"].details["kept_in_fp32"]["y"]
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_calibrated_plan_needs_its_samples(precision, tmp_path):
+    model, plan = feed_forward(), tmp_path / "plan.json"
+    first = optimized(model, samples_for(model), precision=precision, tolerance=1, report=plan)
+    assert fuser.optimize(model, samples=samples_for(model), plan=plan, tune=False).model == first.model
+    with pytest.raises(fuser.InputError, match="--samples again"):
+        fuser.optimize(model, plan=plan, tune=False)

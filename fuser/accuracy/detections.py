@@ -40,6 +40,8 @@ class _Layout:
     """Whether a box is its centre and size, or else two corners."""
     scores: list[_Columns]
     labels: list[_Columns]
+    has_objectness: bool
+    """Whether the first score says that there is an object, and the others only which."""
 
     def read(self, outputs: Outputs, image: int) -> Detections:
         rows = {name: _rows(outputs[name], axis)[image] for name, axis in self.axes.items()}
@@ -47,6 +49,7 @@ class _Layout:
         if self.is_centred:
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         scores = np.hstack([rows[name][:, at] for name, at in self.scores] or [np.ones((len(boxes), 1))])
+        scores = scores[:, :1] * scores[:, 1:] if self.has_objectness else scores
         labels = np.column_stack([scores.argmax(1), *(rows[name][:, at] for name, at in self.labels)])
         return Detections(boxes, scores.max(1), labels)
 
@@ -128,7 +131,16 @@ def _layout(answers: Sequence[Outputs], name: str, axis: int) -> _Layout | None:
     if not (is_filtered or (scores and counts[0][1] >= _FEWEST_ANCHORS)):
         return None
     boxes = tables[name][:, box.indices]
-    return _Layout(axes, box, bool(np.mean((boxes[:, 2:] >= boxes[:, :2]).all(1)) < 0.99), scores, labels)
+    is_centred = bool(np.mean((boxes[:, 2:] >= boxes[:, :2]).all(1)) < 0.99)
+    has_objectness = bool(scores) and _has_objectness(
+        np.hstack([tables[other][:, at] for other, at in scores])
+    )
+    return _Layout(axes, box, is_centred, scores, labels, has_objectness)
+
+
+def _has_objectness(scores: Array) -> bool:
+    """Whether the usual box, which is background, has a low first score and yet a likely class."""
+    return scores.shape[1] > 1 and np.median(scores[:, 1:].max(1)) > max(0.05, 10 * np.median(scores[:, 0]))
 
 
 def _has_rows(answers: Sequence[Outputs], name: str, axis: int, counts: list[tuple[int, ...]]) -> bool:

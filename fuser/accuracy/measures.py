@@ -73,6 +73,10 @@ def mismatches(want: Array, got: Array) -> Terms:
     return int(np.count_nonzero(want != got)), want.size
 
 
+def missed_foreground(want: Array, got: Array, background: int) -> Terms:
+    return (want != got).sum(), ((want != background) | (got != background)).sum()
+
+
 def changed_winners(want: Array, got: Array) -> Terms:
     return mismatches(np.atleast_1d(want).argmax(-1), np.atleast_1d(got).argmax(-1))
 

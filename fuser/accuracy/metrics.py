@@ -60,7 +60,10 @@ def readings(
     for value in (value for value in model.graph.outputs if value.name in few[0].keys() - ignored):
         name = name_of(value)
         output = _Output(name, list(_finite(few, name)), partial(lambda name: _finite(stream(), name), name))
-        if few[0][name].dtype.kind != "f":
+        if metric == "auto" and (background := _background(output.few)) is not None:
+            missed = partial(measures.missed_foreground, background=background)
+            found.append(("a map of labels", [Measure.of(name, missed, _MAP_WEIGHT)]))
+        elif few[0][name].dtype.kind != "f":
             found.append(
                 ("exact values", [replace(Measure.of(name, measures.mismatches), worst_case=metric == "max")])
             )
@@ -77,6 +80,14 @@ def _finite(answers: Iterable[Outputs], name: str) -> Iterator[Array]:
 
 def _is_count(output: Array) -> bool:
     return output.dtype.kind in "iu" and output.size == len(np.atleast_1d(output))
+
+
+def _background(answers: list[Array]) -> int | None:
+    """The label that fills most of a map of integers, if they are such maps."""
+    if not answers or any(each.dtype.kind not in "iub" or each.ndim < 3 for each in answers):
+        return None
+    labels, counts = np.unique(np.concatenate(answers, axis=None), return_counts=True)
+    return int(labels[counts.argmax()]) if counts.max() > (1 - _MAP_WEIGHT) * counts.sum() else None
 
 
 def _named(metric: str, output: _Output) -> Reading:

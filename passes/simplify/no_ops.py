@@ -21,6 +21,7 @@ from fuser import (
     size_of,
 )
 
+from ..common.norms import is_part_of_norm
 from ..common.reshaping import RESHAPES
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
@@ -92,6 +93,9 @@ def drop_neutral_operand(patch: Patch, x: Value, other: Array, node: Node) -> Va
     """x + 0 = x * 1 = max(x, -inf) = x, unless the constant broadcasts x."""
     neutral = (_NEUTRAL | _NEUTRAL_BOUND)[node.op_type]
     require(other.size > 0 and other.flat[0] == neutral and (other == neutral).all())
+    require(
+        node.op_type != "Mul" or other.ndim != 1 or not is_part_of_norm(node)
+    )  # a fusion needs that scale
     return x if other.ndim == 0 else _same_shape(patch, x)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from fuser import (
     Array,
+    Const,
     DataType,
     Form,
     Model,
     Node,
+    Op,
     Patch,
     Site,
     Target,
@@ -27,6 +29,7 @@ from fuser import (
     operand,
     rank,
     require,
+    rule,
     walk,
 )
 
@@ -168,6 +171,13 @@ class DenseGroup:
         return float(
             1e4 * product.noise(weights, limit, rows, high.max() - low.min()).mean() / (signal + 1e-30)
         )
+
+
+@rule(Op("MatMul", "x", Op("Transpose", Const("table"), name="transpose", shared=True)))
+def expose_tied_weights(patch: Patch, x: Value, table: Array, transpose: Node) -> Value:
+    """An output layer that reads its embedding table through a Transpose becomes a plain dense layer."""
+    require(table.ndim == 2 and argument(transpose, "perm", [1, 0]) == [1, 0])
+    return patch.op("MatMul", x, patch.constant(table.T))
 
 
 def find_dense_groups(model: Model, is_blocked: Callable[[Node], object]) -> list[DenseGroup]:

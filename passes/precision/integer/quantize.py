@@ -17,6 +17,7 @@ from fuser import (
     Pass,
     Patch,
     Replacement,
+    Rewriter,
     Selection,
     Site,
     Value,
@@ -36,7 +37,7 @@ from fuser import (
 from ...common.raw_inputs import reading_raw_inputs, reading_unscaled_rows
 from . import weights_only
 from .calibration import calibrate
-from .dense import TABLE, DenseGroup, DenseWriter, find_dense_groups
+from .dense import TABLE, DenseGroup, DenseWriter, expose_tied_weights, find_dense_groups
 from .parameters import MARGINS
 from .products import ROTATION, Product, has_matmul_nbits
 from .regions import Regions, RegionWriter
@@ -249,6 +250,7 @@ INT8 = Pass(
     "int8",
     "precision",
     "Compute in 8-bit integers wherever that measures faster and the accuracy budget allows.",
+    Rewriter([expose_tied_weights]),
     precisions=("int8",),
     lowering=partial(Quantizer, bits=8),
     opset=_opset,
@@ -257,6 +259,7 @@ INT4 = Pass(
     "int4",
     "precision",
     "Store dense layers in blocks of 4 bits, and in 8 bits where the accuracy budget needs it.",
+    Rewriter([expose_tied_weights]),
     precisions=("int4",),
     lowering=partial(Quantizer, bits=4),
     opset=_opset,

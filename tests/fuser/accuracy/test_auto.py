@@ -136,3 +136,28 @@ def test_a_picture_between_zero_and_one_keeps_its_highlights_and_shadows():
     assert judged(answers, noisy(0.004))[0]
     assert not judged(answers, lambda y: y.clip(0, 0.65))[0]
     assert not judged(answers, lambda y: y * (y > 0.19))[0]
+
+
+def test_a_class_beneath_an_objectness_counts():
+    head = np.column_stack([detections([0.95] + [0.001] * 15), np.tile([0.8, 0.1], (16, 1))]).astype(
+        np.float32
+    )
+    measure = detection_measure([{"y": head}])
+
+    def error(got):
+        return measure.error(*measure.terms({"y": head}, {"y": got}))
+
+    swapped, background_swapped = head[:, [0, 1, 2, 3, 4, 6, 5]], head.copy()
+    background_swapped[1:] = swapped[1:]
+    assert error(swapped) > 0.2 and error(background_swapped) == 0
+
+
+def test_background_hides_no_lost_object_in_a_map_of_labels():
+    labels = np.zeros((1, 40, 40), np.float32)
+    labels[0, :2, :2] = 3
+    model = files.load(parse("(float[1, 40, 40] x) => (int64[1, 40, 40] y) { y = Cast<to=7>(x) }"))
+    options, runtime = Options(samples=[{"x": labels}]), Runtime(threads=1)
+    budget = Budget(model, options, runtime, Samples(model, options, runtime), "int8")
+    assert budget.holds(budget.judge(model))
+    budget.load = lambda _: SimpleNamespace(run=lambda feeds, **_: {"y": np.zeros((1, 40, 40), np.int64)})
+    assert not budget.holds(budget.judge(model))

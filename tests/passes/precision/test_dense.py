@@ -101,6 +101,14 @@ def test_a_tied_table_is_stored_once(form, target, tmp_path, as_loaded):
     assert counts["DynamicQuantizeMatMul"] + counts["MatMulIntegerToFloat"] + counts["MatMulNBits"] == 3
 
 
+def test_a_table_that_is_read_through_a_transpose_is_quantized_too():
+    body = "e = Gather(table, ids)  head = Transpose(table)  logits = MatMul(e, head)"
+    model = parse(f"(int64[N, T] ids) => (float[N, T, 512] logits) {{ {body} }}", table=normal(512, 64) / 8)
+    result = optimized(model, language_model()[1], passes=["int8", "shared-constants"])
+    assert "2 of 2 layers" in " ".join(result.report.notes)
+    assert result.report.after.bytes < 0.35 * result.report.before.bytes
+
+
 def test_int4_gives_eight_bits_to_the_layers_that_need_them():
     model, samples = language_model()
     loose, tight = (optimized(model, samples, precision="int4", tolerance=each) for each in (1, 0.005))

@@ -23,6 +23,7 @@ _MAP_WEIGHT = 0.4  # every pixel on an outline is a close call, so a tolerance o
 _VALUE_WEIGHT, _PIXEL_WEIGHT = 0.2, 0.3  # a tolerance of 0.01 allows an error of 5% or 3% of the spread
 _SHARE_OF_MIDTONES, _MIDTONE_WEIGHT = 1 / 3, 0.1
 _FEWEST_FOR_A_SPREAD, _MOST_COLUMNS = 8, 8192
+_TEXT_WEIGHT = 0.4  # most close calls only move a symbol by a step
 _WIDEST_LOGITS = 10
 """Long rows that spread more than this, with no winner, were not trained through a softmax."""
 
@@ -129,6 +130,8 @@ def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Read
         return _as_scores(output)
     if parts := _parts(few):
         small, large = (output.read(part, partial(_suited_to, value=None, model=model)) for part in parts)
+        if small[0] == "embeddings":  # with a few outlying channels, as a transformer's hidden states have
+            return "embeddings", small[1] + _as_embeddings(output)[1]
         return f"{small[0]} beside {large[0]}", small[1] + large[1]
     kind, found = _as_unbounded(output, value, classes)
     for axis in (-1, 1) if rank > 3 else (-1,):
@@ -141,8 +144,7 @@ def _suited_to(output: _Output, value: ir.Value | None, model: ir.Model) -> Read
 def _as_unbounded(output: _Output, value: ir.Value | None, classes: Callable[[_Output], Reading]) -> Reading:
     """Tell logits, embeddings and plain numbers apart."""
     few, rank = output.few, output.few[0].ndim
-    is_embedding = rank in (2, 3) and _are_embeddings(few)
-    embeddings = "embeddings", [replace(Measure.of(output.name, measures.row_distance), order=2)]
+    is_embedding, embeddings = rank in (2, 3) and _are_embeddings(few), _as_embeddings(output)
     if value is not None and rank <= 3 and _has_classes(few, -1) and may_be_logits(value):
         if "logit" in output.name.lower() or is_op(value.producer(), "LogSoftmax") or _have_a_winner(few):
             return classes(output)
@@ -150,6 +152,10 @@ def _as_unbounded(output: _Output, value: ir.Value | None, classes: Callable[[_O
             other = embeddings if is_embedding else _as_numbers(output)
             return f"classes or {other[0]}", classes(output)[1] + other[1]
     return embeddings if is_embedding else _as_numbers(output)
+
+
+def _as_embeddings(output: _Output) -> Reading:
+    return "embeddings", [replace(Measure.of(output.name, measures.row_distance), order=2)]
 
 
 def _as_classes(output: _Output, may_be_text: bool = False) -> Reading:
@@ -164,7 +170,11 @@ def _as_classes(output: _Output, may_be_text: bool = False) -> Reading:
         return "a label for each position", class_measures(output.name, output.stream(), background)
     # The count of changed characters is coarse, so the estimated loss must hold too.
     text = Measure.of(output.name, partial(measures.changed_symbols, blank=background))
-    return "text with blanks", [text, class_measures(output.name, output.stream(), background)[1]]
+    foreseen = class_measures(output.name, output.stream(), background)[1]
+    return "text with blanks", [
+        text,
+        replace(foreseen, error=lambda *sums: _TEXT_WEIGHT * foreseen.error(*sums)),
+    ]
 
 
 def _as_masks(output: _Output) -> Reading:

@@ -11,7 +11,8 @@ Option = tuple[str, str]
 
 _NEVER = 1e15
 _RESOLUTION = 1e9  # networkx needs whole capacities
-_TOKEN_GAIN = 1e-4
+_SIZE_GAIN = 0.1
+"""The share of the time that all the bytes are worth, for a site that only makes the file smaller."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class CostModel:
 
         A site between layers gains nothing itself, so it is lowered only to save conversions.
         """
-        total = sum(max(form.saved_bytes for form in site.forms.values()) for site in lowering.sites) or 1
+        total = _most_saved(lowering)
         count, gains = len(lowering.sites), {}
         for site in lowering.sites:
             for rank, (name, form) in enumerate(site.forms.items()):
@@ -42,14 +43,14 @@ class CostModel:
     def timed(
         lowering: Lowering, gains: Mapping[Option, float], per_call: float, per_element: float
     ) -> "CostModel":
-        tokens = {
-            (site.name, form): _TOKEN_GAIN
+        for_size = {
+            (site.name, name): _SIZE_GAIN * (1 + form.saved_bytes) / _most_saved(lowering)
             for site in lowering.sites
             if site.is_for_size
-            for form in site.forms
+            for name, form in site.forms.items()
         }
         costs = {index: per_call + per_element * link.elements for index, link in enumerate(lowering.links)}
-        return CostModel(lowering, {**gains, **tokens}, costs)
+        return CostModel(lowering, {**gains, **for_size}, costs)
 
     def gain(self, selection: Selection) -> float:
         total = sum(self.gains[option] for option in selection.items())
@@ -105,3 +106,7 @@ class CostModel:
         # The side of the sink is the smallest one, so the graph is reversed to settle ties for fp32.
         chosen: set[Site] = nx.minimum_cut(graph.reverse(copy=False), "fp32", "narrow")[1][1]
         return chosen
+
+
+def _most_saved(lowering: Lowering) -> int:
+    return sum(max(form.saved_bytes for form in site.forms.values()) for site in lowering.sites) or 1

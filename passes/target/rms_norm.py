@@ -9,6 +9,7 @@ from fuser import (
     Patch,
     Value,
     constant,
+    is_constant,
     is_op,
     producer,
     require,
@@ -28,7 +29,12 @@ def respell_rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array) 
     is_scaled = _is_scale(sole_user(patch.root.outputs[0]), width)
     require(not (is_scaled and is_op(patch.root, "Div") and producer(mean_square.inputs[0], "Pow")))
     require(epsilon.ndim <= 1)
+    # A scale of ones would only be merged with a constant that follows.
+    readers = (user for user in patch.root.successors() if is_op(user, "Mul", "Div", "Add", "Sub"))
+    require(is_scaled or not any(is_constant(x) for user in readers for x in user.inputs))
     patch.choose("fuse")
+    if not is_scaled and patch.supports("RMSNormalization", x.dtype):
+        return patch.op("RMSNormalization", x, np.ones(width), axis=-1, epsilon=float(epsilon.item()))
     mean = patch.op("ReduceMean", patch.op("Pow", x, 2.0), axes=[-1])
     result = patch.op("Div", x, patch.op("Sqrt", patch.op("Add", mean, epsilon.item())))
     # The fusion needs a scale, even where the model's own has gone into the weights that follow.

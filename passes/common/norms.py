@@ -29,6 +29,12 @@ def is_over_last_axis(mean: Node) -> bool:
     return argument(mean, "axes") in ([-1], [last]) and bool(argument(mean, "keepdims"))
 
 
+def is_centred(x: Value) -> bool:
+    """Whether a mean has been subtracted, which makes an RMSNorm of x a LayerNorm."""
+    subtract = producer(x, "Sub")
+    return bool(subtract and producer(subtract.inputs[1], "ReduceMean"))
+
+
 def is_part_of_norm(node: Node) -> bool:
     """Whether the node is the scale or the shift in `x / sqrt(mean(...) + epsilon) * scale + shift`."""
     scale = producer(_variable(node), "Mul") if node.op_type == "Add" else node

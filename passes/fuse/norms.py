@@ -19,7 +19,6 @@ from fuser import (
     is_op,
     is_used,
     optional_operand,
-    producer,
     require,
     rule,
     rule_pass,
@@ -28,7 +27,7 @@ from fuser import (
 )
 
 from ..common.layers import Layer
-from ..common.norms import is_over_last_axis, normalized
+from ..common.norms import is_centred, is_over_last_axis, normalized
 
 
 def _scaled(y: Op | str) -> Op:
@@ -59,8 +58,7 @@ def layer_norm_without_shift(
 
 @rule(_scaled("x"))
 def rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array, scale: Array) -> Value:
-    subtract = producer(x, "Sub")
-    require(not (subtract and producer(subtract.inputs[1], "ReduceMean")))  # that is a LayerNorm
+    require(not is_centred(x))
     return patch.op("RMSNormalization", x, *_vectors(x, scale), **_settings(x, mean_square, epsilon))
 
 

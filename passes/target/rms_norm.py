@@ -19,7 +19,7 @@ from fuser import (
     sole_user,
 )
 
-from ..common.norms import is_over_last_axis, normalized
+from ..common.norms import is_centred, is_over_last_axis, normalized
 
 
 def respell_rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array) -> Value:
@@ -28,7 +28,7 @@ def respell_rms_norm(patch: Patch, x: Value, mean_square: Node, epsilon: Array) 
     width = require(size_of(x, -1))
     is_scaled = _is_scale(sole_user(patch.root.outputs[0]), width)
     require(not (is_scaled and is_op(patch.root, "Div") and producer(mean_square.inputs[0], "Pow")))
-    require(epsilon.ndim <= 1)
+    require(epsilon.ndim <= 1 and not is_centred(x))
     # A scale of ones would only be merged with a constant that follows.
     readers = (user for user in patch.root.successors() if is_op(user, "Mul", "Div", "Add", "Sub"))
     require(is_scaled or not any(is_constant(x) for user in readers for x in user.inputs))

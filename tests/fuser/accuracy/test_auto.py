@@ -161,3 +161,12 @@ def test_background_hides_no_lost_object_in_a_map_of_labels():
     assert budget.holds(budget.judge(model))
     budget.load = lambda _: SimpleNamespace(run=lambda feeds, **_: {"y": np.zeros((1, 40, 40), np.int64)})
     assert not budget.holds(budget.judge(model))
+
+
+def test_a_hidden_state_with_an_outlying_channel_is_an_embedding_in_both_parts():
+    sizes = np.float32([60] + [1] * 63)
+    answers = [each * sizes for each in several(8, 64)]
+    assert (
+        taken_for(answers) == "embeddings" and judged(answers, lambda y: y * np.where(sizes > 1, 1.08, 1))[0]
+    )
+    assert not judged(answers, noisy(0.5))[0] and not judged(answers, lambda y: y * (sizes == 1))[0]

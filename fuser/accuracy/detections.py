@@ -140,7 +140,7 @@ def _layout(answers: Sequence[Outputs], name: str, axis: int) -> _Layout | None:
 
 def _has_objectness(scores: Array) -> bool:
     """Whether the usual box, which is background, has a low first score and yet a likely class."""
-    return scores.shape[1] > 1 and np.median(scores[:, 1:].max(1)) > max(0.05, 10 * np.median(scores[:, 0]))
+    return bool(np.median(scores[:, 1:].max(1, initial=0)) > max(0.05, 10 * np.median(scores[:, 0])))
 
 
 def _has_rows(answers: Sequence[Outputs], name: str, axis: int, counts: list[tuple[int, ...]]) -> bool:

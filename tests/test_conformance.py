@@ -10,6 +10,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import fuser
+from fuser.graph.operators import RANDOM
 from tests.support import run
 
 pytestmark = pytest.mark.conformance
@@ -75,8 +76,8 @@ def test_operator_cases_keep_their_answers(cases, form):
         counts["run"] += 1
         try:
             result = fuser.optimize(model, verify=False, tune=False).model
-            if any(node.op_type in fuser.operators.RANDOM for node in model.graph.node):
-                assert any(node.op_type in fuser.operators.RANDOM for node in result.graph.node)
+            if any(node.op_type in RANDOM for node in model.graph.node):
+                assert any(node.op_type in RANDOM for node in result.graph.node)
                 continue
             counts["changed"] += len(result.graph.node) != len(model.graph.node)
             onnx.checker.check_model(result)

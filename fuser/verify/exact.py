@@ -158,6 +158,7 @@ class Batch:
             for name in self._outputs if isinstance(answers, dict) else ():
                 error = _relative_errors(self.answers[run][name], answers[name])  # type: ignore[index]
                 largest = float(error.max(initial=0, where=error <= verdict.tolerance))
+                largest = min(largest, verdict.tolerance)  # in float32 the tolerance may round up
                 verdict.record(name, OutputError(largest, self._numbers[run]))
         for each in (each for each in differences if each.name in self._outputs):
             if each in wrong:

@@ -42,7 +42,10 @@ class Perturbation:
                     )
                 elif is_op(node, *_SATURATING) and node.outputs[0].dtype == ir.DataType.FLOAT:
                     builder = Builder(copy, result := node.outputs[0])
-                    error = builder.op("Constant", value=ir.tensor(np.float32(_ABSOLUTE_ERROR)))
+                    # Of two sizes, since the kernel's own error may cancel one.
+                    error = builder.op(
+                        "Constant", value=ir.tensor(np.float32(_ABSOLUTE_ERROR * (1 + self.number % 2)))
+                    )
                     replace(copy, result, builder.op("Add", result, error))
                     graph.insert_after(node, builder.nodes)
         return copy

@@ -11,7 +11,7 @@ import fuser
 from fuser.files import from_proto
 from fuser.rewriting.pass_manager import select
 from tests.properties.strategies import KINDS, describe, examples, sketches
-from tests.support import run_with_choices, session
+from tests.support import parse, run, run_with_choices, session
 
 
 def assert_equivalent(sketch, result):
@@ -59,9 +59,19 @@ def check_second_run(sketch):
     assert is_same, [name for name, record in again.report.passes.items() if record.rewrites]
 
 
+IGNORES_NEGATIVE_AXES = run(
+    parse("(float[0, 2] x) => (float[N, C] y) { y = ReduceMax<axes=[-1]>(x) }"),
+    {"x": np.zeros((0, 2), np.float32)},
+)[0].shape != (0, 1)
+"""Whether this onnxruntime, against ONNX's definition, leaves such an axis of an empty tensor as it is."""
+
+
 def check_inference(sketch):
     values = {value.name: value for node in from_proto(sketch.model()).graph for value in node.outputs}
+    reduces = any(value.producer().op_type.startswith("Reduce") for value in values.values())
     for index in range(len(sketch.sizes)):
+        if reduces and IGNORES_NEGATIVE_AXES and not all(each.arrays[index].size for each in sketch.tensors):
+            continue
         meanings = {
             f"{t.name}:{axis}": n for t in sketch.inputs for axis, n in enumerate(t.arrays[index].shape)
         }

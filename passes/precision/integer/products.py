@@ -115,7 +115,8 @@ def prepare_input(patch: Patch, x: Value, product: Product) -> QuantizedInput:
     op, peaks = patch.op, None
     x = _rotated(patch, x) if product.rotated else x
     if product.by_row:
-        peaks = op("Max", op("ReduceMax", op("Abs", x), axes=[-1]), 1e-30)
+        last = (rank(x) or 0) - 1  # on an empty tensor, onnxruntime 1.30 ignores a negative axis
+        peaks = op("Max", op("ReduceMax", op("Abs", x), axes=[last]), 1e-30)
         x = op("Div", x, peaks)
     return QuantizedInput(patch.multi_op("DynamicQuantizeLinear", x, outputs=3), peaks)
 

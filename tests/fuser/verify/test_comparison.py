@@ -114,3 +114,9 @@ def test_weights_that_are_only_stored_in_int8_get_its_budget():
     found = compare(a, stored)
     assert found.passed and found.metric == "auto"
     assert not compare(b, stored).passed
+
+
+def test_an_error_of_just_the_tolerance_passes():
+    text = "(float[N,8] x) => (float[N,8] y) { s = Sign(x)  y = Mul(s, k) }"
+    assert compare(parse(text, k=1000.0), parse(text, k=1001.0)).passed
+    assert not compare(parse(text, k=1000.0), parse(text, k=1002.0)).passed

@@ -21,6 +21,7 @@ def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> N
 
     model = onnx.load(source)
     if max(each.version for each in model.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
+        model.ir_version = max(model.ir_version, 7)  # before 4, the converter wants the weights as inputs
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     counts = Counter(node.op_type for node in model.graph.node)
     prepared = destination.with_suffix(".prepared.onnx")

@@ -6,7 +6,7 @@ raising the price gives ever more accurate ones. The search bisects among those 
 
 import heapq
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,7 +45,9 @@ class Search:
         if not (fastest := self.costs.best()) or (self._fits(fastest) and self._holds_on_all(fastest)):
             return fastest
         noise = self._noise(fastest)
-        best: Selection = {}
+        best: Selection = max(
+            filter(self._fits, self._without_each_form(fastest)), key=self.costs.gain, default={}
+        )
         for _ in range(1 + _REFILLS):
             steps = [step for step in self._steps(noise) if self.costs.gain(step) > self.costs.gain(best)]
             failing, fitting = -1, len(steps)
@@ -69,6 +71,17 @@ class Search:
     def _has_time(self) -> bool:
         self.was_cut_short |= self.time_left() <= 0
         return not self.was_cut_short
+
+    def _without_each_form(self, fastest: Selection) -> Iterator[Selection]:
+        """The best selection without each of the forms in use, whose noise may be guessed wrongly everywhere."""
+        sites = [site for site in self.costs.lowering.sites if site.name in fastest]
+        for form in sorted(
+            {fastest[site.name] for site in sites if fastest[site.name] != next(iter(site.forms))}
+        ):
+            if self._has_time() and (
+                found := self.costs.best({(site.name, form): math.inf for site in sites})
+            ):
+                yield found
 
     def _score(self, selection: Selection) -> Score:
         if not any(each == selection for each, _ in self.judged):

@@ -137,3 +137,10 @@ def test_ranges_skip_a_mask_of_minus_infinity():
     ranges = observe_ranges(fuser.files.load(model), Runtime(), samples)
     assert (ranges["m"].low, ranges["m"].high, ranges["m"].finite) == (-3, 2, False)
     assert (ranges["x"].peak, ranges["x"].finite) == (9, True)
+
+
+def test_a_form_that_is_far_noisier_than_guessed_gives_way_to_the_next(monkeypatch):
+    form = fuser.Form
+    monkeypatch.setattr(fuser, "Form", lambda noise, saved: form(1.0, saved))
+    result = optimized(toy(dict.fromkeys(ALL, 0.03), forms={"fine": 0.01, "coarse": 1.0}))
+    assert forms_of(result).keys() == ALL

@@ -73,7 +73,7 @@ class Search:
         return not self.was_cut_short
 
     def _without_each_form(self, fastest: Selection) -> Iterator[Selection]:
-        """The best selection without each of the forms in use, whose noise may be guessed wrongly everywhere."""
+        """The best selection without each form in use, whose noise may be guessed wrongly everywhere."""
         sites = [site for site in self.costs.lowering.sites if site.name in fastest]
         for form in sorted(
             {fastest[site.name] for site in sites if fastest[site.name] != next(iter(site.forms))}

@@ -17,7 +17,6 @@ from .units import per_channel
 _LARGEST_POOL = 1 << 24
 _LARGEST_BIAS = 1 << 30
 _SILU_REACH = 6.5  # beyond it, a sigmoid rounds to 0 or 255
-_QUICK_GELU_SLOPE = 1.702
 _GELU_SLOPE, _GELU_MARGIN = 1.64, 3
 """sigmoid(slope * x), cut off `margin` levels from each end and stretched, gives Gelu to within 0.01."""
 
@@ -173,14 +172,6 @@ class Kernels:
             else activation.build(self._patch, floats)
         )
         return self.quantize(result, qparams, by_axis=False)
-
-    def quick_gelu(self, x: QuantizedTensor, qparams: QParams) -> QuantizedTensor:
-        """x * sigmoid(1.702 * x), which is Gelu to within 0.02, as a SiLU on other scales."""
-        stretched, written = (
-            QParams(each.scale * _QUICK_GELU_SLOPE, each.zero) for each in (x.qparams, qparams)
-        )
-        result = self.in_floats(Activation("SiLU", x.value), QuantizedTensor(x.value, stretched), written)
-        return QuantizedTensor(result.value, qparams)
 
     def leaky_relu(self, x: QuantizedTensor, slope: float, qparams: QParams) -> QuantizedTensor:
         """slope * x + (1 - slope) * relu(x), whose two vector kernels can beat LeakyRelu's table."""

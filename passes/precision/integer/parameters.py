@@ -14,7 +14,7 @@ import numpy as np
 from fuser import Array, Value
 
 from .calibration import ChannelRanges
-from .units import AS_SUM, BYTES, PER_TENSOR, QUICK_GELU, Kind, Unit
+from .units import AS_SUM, BYTES, PER_TENSOR, Kind, Unit
 
 LEVELS = 255
 MIDDLE = 128
@@ -111,11 +111,7 @@ class _Chooser:
         self._members = {self._families[next(iter(each))]: each for each in self._families.to_sets()}
         flat = [unit.inputs[1] for unit in units if unit.kind is Kind.MUL]
         for unit, form in units.items():
-            flat += (
-                unit.byte_values
-                if unit.kind in (Kind.SIGMOID, Kind.CLIP) or form in (PER_TENSOR, QUICK_GELU)
-                else ()
-            )
+            flat += unit.byte_values if unit.kind in (Kind.SIGMOID, Kind.CLIP) or form == PER_TENSOR else ()
         self._equalizations = {self._families[value]: np.ones_like(self._bounds(value)[0]) for value in flat}
 
     def choose(self, value: Value) -> None:

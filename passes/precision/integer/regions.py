@@ -28,7 +28,7 @@ from ...common.nchwc import POOLS
 from .calibration import ChannelRanges, Observer, Patches
 from .kernels import Kernels, QuantizedTensor, QuantizedWeights
 from .parameters import QParams, RangeMargin, choose_qparams
-from .units import AS_SUM, BYTES, PER_CHANNEL, PER_TENSOR, QUICK_GELU, Kind, Unit, channels, is_one_pixel
+from .units import AS_SUM, BYTES, PER_CHANNEL, PER_TENSOR, Kind, Unit, channels, is_one_pixel
 
 _HOLDS_LAYOUT = (*LINEAR, "Flatten", "Shape", *POOLS)
 
@@ -55,7 +55,6 @@ class Regions:
         if unit.activation:
             flat = sum(map(self._unevenness, unit.byte_values)) / 2
             forms |= {PER_CHANNEL: Form(0.7), PER_TENSOR: Form(flat)}
-            forms |= {QUICK_GELU: Form(8 * flat)} if unit.activation.kind == "Gelu" else {}
         elif is_op(unit.nodes[0], "LeakyRelu") and 0 < argument(unit.nodes[0], "alpha") < 1:
             forms[AS_SUM] = Form()
         return Site(unit.name, unit.nodes, forms, layers=unit.has_weights)
@@ -132,8 +131,6 @@ class RegionWriter:
                 return kernels.conv(
                     x, require(unit.layer), self._regions.weights(unit, x.qparams.scale, self._rough), qparams
                 )
-            case Kind.GATED if self._forms[unit] == QUICK_GELU:
-                return kernels.quick_gelu(x, qparams)
             case Kind.GATED if self._forms[unit] != BYTES:
                 return kernels.in_floats(require(unit.activation), x, qparams)
             case Kind.GATED:

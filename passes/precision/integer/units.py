@@ -39,7 +39,7 @@ LONGEST_SUM = 1 << 15  # products of two bytes that an int32 can hold, beside a 
 
 BYTES, AS_SUM = "int8", "int8-sum"
 """The forms of a unit that compute on bytes. The second is for LeakyRelu."""
-PER_CHANNEL, PER_TENSOR, QUICK_GELU = "float-per-channel", "float-per-tensor", "float-quick-gelu"
+PER_CHANNEL, PER_TENSOR = "float-per-channel", "float-per-tensor"
 """The forms of an activation that compute in floats between two tensors of bytes."""
 
 

@@ -348,18 +348,13 @@ def test_dense_layers_are_quantized_in_a_loop_whose_sequence_grows():
 
 
 @pytest.mark.parametrize("target", ["onnx", "cpu"])
-@pytest.mark.parametrize(
-    ("body", "form"),
-    [
-        ("b = LeakyRelu(a)", "int8-sum"),
-        ("b = LeakyRelu<alpha=0.4>(a)", "int8-sum"),
-        ("b = Gelu(a)", "float-quick-gelu"),
-    ],
-)
-def test_the_faster_forms_of_leaky_relu_and_gelu_are_right(body, form, target, as_loaded, tmp_path):
+@pytest.mark.parametrize("body", ["b = LeakyRelu(a)", "b = LeakyRelu<alpha=0.4>(a)"])
+def test_leaky_relu_as_a_sum_is_right(body, target, as_loaded, tmp_path):
     model = between_convs(body, 20)
-    result = in_form(model, form, samples_for(model), tmp_path, target=target)
-    assert form in forms_of(result) and relative_error(model, result.model, random_feeds(model, 7)) < 0.05
+    result = in_form(model, "int8-sum", samples_for(model), tmp_path, target=target)
+    assert (
+        "int8-sum" in forms_of(result) and relative_error(model, result.model, random_feeds(model, 7)) < 0.05
+    )
     counts = op_counts(as_loaded(result.model))
-    assert counts["Transpose"] == 2 and not {"Gelu", "QLinearLeakyRelu", *FLOAT_KERNELS} & set(counts)
-    assert counts["QLinearAdd" if form == "int8-sum" else "QuickGelu"] == 1
+    assert counts["Transpose"] == 2 and not {"QLinearLeakyRelu", *FLOAT_KERNELS} & set(counts)
+    assert counts["QLinearAdd"] == 1

@@ -6,13 +6,17 @@ import numpy as np
 
 from fuser import (
     AnyOf,
+    Array,
     Const,
     Node,
     Op,
     Patch,
     Value,
+    argument,
     constant,
     dims,
+    is_constant,
+    is_op,
     operand,
     operands,
     producer,
@@ -60,6 +64,16 @@ def add_mask(patch: Patch, condition: Value, scores: Value, where: Node, softmax
     return patch.like(softmax, patch.op("Add", scores, bias))
 
 
+@rule(Op("Where", Op("Slice", "mask", name="cut"), Const("kept"), Const("hidden"), name="where"))
+def fill_mask_once(patch: Patch, mask: Value, cut: Node, kept: Array, hidden: Array, where: Node) -> Value:
+    """where(slice(mask), a, b) = slice(where(mask, a, b)), so that the layers of a decoder share the Where"""
+    require(kept.size == hidden.size == 1 and rank(mask) == rank(where.outputs[0]) == 4)
+    require(len(mask.consumers()) > 1 and argument(cut, "starts") == [0] and dims(operand(cut, 2)) == (1,))
+    require(not is_constant(operand(cut, 2)))  # a fixed part may be far smaller than the whole
+    require(not is_constant(mask) and is_op(sole_user(where.outputs[0]), "Add"))
+    return patch.like(cut, patch.like(where, mask))
+
+
 @rule(Op("MatMul", Op("Softmax|Where"), name="mix"))
 def simplify_attention(patch: Patch, mix: Node) -> Value:
     """Scales go to the queries, a NaN guard to the result, and a group of heads into the rows of one."""
@@ -71,9 +85,7 @@ def simplify_attention(patch: Patch, mix: Node) -> Value:
     require(folded or found.guarded or found.scale != query.scale or key.repeats * value.repeats > 1)
 
     q = replace(query, source=folded or query.source).build(patch)
-    if not folded and found.scale != 1:
-        q = patch.op("Mul", q, found.scale)
-    scores = _grouped_matmul(patch, q, key.build(patch, SWAP_LAST), key, q)
+    scores = _grouped_matmul(patch, q, key.build(patch, SWAP_LAST), key, q, 1 if folded else found.scale)
     for bias in found.biases:
         scores = patch.op("Add", scores, bias)
     result = _grouped_matmul(patch, patch.op("Softmax", scores, axis=3), value.build(patch), value, q)
@@ -94,20 +106,24 @@ def _fold_scale(patch: Patch, x: Value, scale: float) -> Value | None:
     return layer.fold_output_affine(np.full(layer.outputs, scale), np.zeros(layer.outputs)).build(patch)
 
 
-def _grouped_matmul(patch: Patch, x: Value, y: Value, heads: Heads, q: Value) -> Value:
-    """x @ repeat(y), with the heads of x that share one of y stacked as its rows"""
+def _grouped_matmul(patch: Patch, x: Value, y: Value, heads: Heads, q: Value, scale: float = 1) -> Value:
+    """scale * x @ repeat(y), with the heads of x that share one of y stacked as its rows"""
+
+    def product(rows: Value) -> Value:  # onnxruntime fuses a scale that comes right before the MatMul
+        return patch.op("MatMul", rows if scale == 1 else patch.op("Mul", rows, scale), y)
+
     if heads.repeats == 1:
-        return patch.op("MatMul", x, y)
+        return product(x)
     groups = heads.static(1)
     require(size_of(x, 1) == groups * heads.repeats, "its heads may broadcast")
-    # Both products ask q for their rows, to share the arithmetic.
-    shape = patch.op("Shape", q if require(dims(q))[2] == require(dims(x))[2] else x)
     # A size of -1 fails on an empty batch, and onnxruntime would turn a Concat of sizes into just that.
+    # Unlike those of x, the sizes of q are the same in all layers, which then share the arithmetic.
+    shape = patch.op("Shape", q if require(dims(q))[2] == require(dims(x))[2] else x)
     stacked, unstacked = (
         patch.op("Add", patch.op("Mul", shape, [0, 0, rows, 0]), [0, count, 0, 0])
         for count, rows in ((groups, heads.repeats), (groups * heads.repeats, 1))
     )
-    return patch.op("Reshape", patch.op("MatMul", patch.op("Reshape", x, stacked), y), unstacked)
+    return patch.op("Reshape", product(patch.op("Reshape", x, stacked)), unstacked)
 
 
 def _is_finite(bias: Value) -> bool:
@@ -124,5 +140,5 @@ PASS = rule_pass(
     "plain-attention",
     "fuse",
     "Give attention one scale and an additive mask, and drop needless NaN guards and copies of grouped keys.",
-    [transpose_batched, add_mask, simplify_attention],
+    [transpose_batched, add_mask, fill_mask_once, simplify_attention],
 )

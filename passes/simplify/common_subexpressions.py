@@ -40,7 +40,7 @@ def merge_duplicates(model: Model, context: Context) -> int:
 
 def share_constants(model: Model, context: Context) -> int:
     _hoist_shared_constants(model.graph)
-    return sum(map(_merge_constants, graphs(model.graph)))
+    return merge_duplicates(model, context)
 
 
 def _merge(graph: ir.Graph, seen: ChainMap[Hashable, Node]) -> int:
@@ -128,5 +128,9 @@ PASS = Pass(
     "common-subexpressions", "simplify", "Compute equal nodes and store equal weights once.", merge_duplicates
 )
 LAST_PASS = Pass(
-    "shared-constants", "target", "Store once what later passes wrote twice.", share_constants, late=True
+    "shared-constants",
+    "target",
+    "Store and compute once what later passes wrote twice.",
+    share_constants,
+    late=True,
 )

@@ -1,6 +1,8 @@
 """Shapes that the model computes at run time although they are known, or can be said with constants."""
 
 from fuser import (
+    Array,
+    Const,
     Node,
     Op,
     Patch,
@@ -11,6 +13,7 @@ from fuser import (
     is_op,
     is_used,
     known_numbers,
+    rank,
     require,
     rule,
     rule_pass,
@@ -59,6 +62,15 @@ def constant_expand_target(patch: Patch, x: Value, target: Value, expand: Node) 
     return patch.op("Expand", x, [require(size if isinstance(size, int) else None) for size in sizes])
 
 
+@rule(Op("Unsqueeze", Op("Gather", Op("Shape", "x", name="shape"), Const("axis"))))
+def ask_for_one_size(patch: Patch, x: Value, shape: Node, axis: Array) -> Value:
+    """unsqueeze(shape(x)[i]) = shape(x, start=i, end=i + 1)"""
+    require(patch.opset >= 15 and not shape.attributes and dims(patch.root.outputs[0]) == (1,))
+    count = require(rank(x))
+    require(-count <= axis.item() < count)
+    return patch.op("Shape", x, start=axis.item() % count, end=axis.item() % count + 1)
+
+
 @rule(Op("Squeeze", "x", name="squeeze"))
 def sort_squeezed_axes(patch: Patch, x: Value, squeeze: Node) -> Value:
     """Before opset 11, ONNX's inference misreads unsorted axes as soon as it can tell the shape of x."""
@@ -70,5 +82,11 @@ PASS = rule_pass(
     "shape-arithmetic",
     "simplify",
     "Replace computed shapes by constants that hold at every input size.",
-    [write_known_numbers, constant_reshape_target, constant_expand_target, sort_squeezed_axes],
+    [
+        write_known_numbers,
+        constant_reshape_target,
+        constant_expand_target,
+        ask_for_one_size,
+        sort_squeezed_axes,
+    ],
 )

@@ -7,6 +7,7 @@ from . import (
     conv_hardsigmoid,
     gated_activation,
     rms_norm,
+    rotary_embedding,
     rotate_half,
     skip_layer_norm,
     tied_weights,
@@ -22,6 +23,7 @@ PASSES = [
     tiled_attention.PASS,  # for what MultiHeadAttention leaves
     skip_layer_norm.PASS,
     rms_norm.PASS,
-    rotate_half.PASS,
+    rotary_embedding.PASS,
+    rotate_half.PASS,  # for what RotaryEmbedding leaves
     tied_weights.PASS,
 ]

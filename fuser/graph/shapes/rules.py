@@ -224,7 +224,7 @@ def _reshape(node: Node) -> PartialDims:
             return None
         if is_factoring or wanted == copied or at_least(wanted, 1):
             return wanted
-        keeps_zero = literal or copied is None or exact_quotient(copied, wanted) is not None
+        keeps_zero = literal or copied is None or _vanishes_with(copied, wanted)
         return wanted if keeps_zero and (at_least(wanted, 0) or wanted in shape) else None
 
     sizes = [resolve(axis, wanted) for axis, wanted in enumerate(target)]
@@ -234,6 +234,12 @@ def _reshape(node: Node) -> PartialDims:
         if target[gap] == -1 or all(at_least(size, 1) for size in rest):
             sizes[gap] = _left_over(shape, rest)
     return tuple(sizes)
+
+
+def _vanishes_with(size: Dim, other: Dim) -> bool:
+    """Whether `size` is 0 whenever `other` is: a multiple or a fraction of it, or broadcast against it."""
+    is_fraction = isinstance(ratio := exact_quotient(other, size), int) and ratio != 0
+    return is_fraction or exact_quotient(size, other) is not None or broadcast(size, other) == size
 
 
 def _left_over(shape: Dims, taken: list[Dim]) -> Dim:

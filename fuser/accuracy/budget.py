@@ -1,7 +1,7 @@
 """How much accuracy a lossy pass may spend, and how much a candidate has spent."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from fuser.accuracy.measures import Measure, Outputs, Terms, finite_part
 from fuser.accuracy.metrics import Reading, readings
 from fuser.accuracy.precisions import TOLERANCES
 from fuser.errors import RunError
+from fuser.files import digest_of
 from fuser.graph.queries import name_of
 from fuser.graph.roles import caches, vocabulary_logits
 from fuser.graph.seeding import seeded
@@ -53,14 +54,17 @@ class Budget:
         self._original, self._runtime, self._samples = original, runtime, samples
         self._function = options.metric if callable(options.metric) else None
         self.metric = self._asked = options.metric if isinstance(options.metric, str) else "function"
-        self._outputs = list(map(name_of, original.graph.outputs))
+        self.outputs = list(map(name_of, original.graph.outputs))
+        """Those that are judged."""
         if self.metric in ("auto", "kl") and (logits := vocabulary_logits(original)):
             passed_on = set(map(name_of, caches(original).values()))
-            self._outputs = [name for name in self._outputs if name not in passed_on]
-            self.metric = "kl" if len(self._outputs) == len(logits) else self.metric
+            self.outputs = [name for name in self.outputs if name not in passed_on]
+            self.metric = "kl" if len(self.outputs) == len(logits) else self.metric
         default = TOLERANCES[precision].get(self.metric, TOLERANCES[precision]["auto"])
         self.tolerance = default if options.tolerance is None else options.tolerance
         self.load: Callable[[ir.Model], Session] = runtime.load_in_true_half
+        self._judged: dict[Hashable, dict[int, list[Terms | None]]] = {}
+        """Each measure's terms: by a model's digest and how it was loaded, then by sample."""
 
     @property
     def all_samples(self) -> Sequence[int]:
@@ -100,23 +104,30 @@ class Budget:
         samples: Sequence[int] | None = None,
         load: Callable[[ir.Model], Session] | None = None,
     ) -> Score:
-        """Score a model on some samples, by default the held-out ones. One that fails to run scores inf."""
+        """Score a model on some samples, by default the held-out ones. One that fails to run scores inf.
+
+        No sample is run twice on models with the same bytes.
+        """
         checks = [(each, kind == "detections") for kind, found in self._readings for each in found]
-        terms: list[list[Terms | None]] = [[] for _ in checks]
-        session = None
-        for index in self.held_out if samples is None else samples:
-            want = self._answers[index]
+        samples, load = self.held_out if samples is None else samples, load or self.load
+        candidate, session = seeded(candidate), None
+        terms = self._judged.setdefault((digest_of(candidate), load), {})
+        for index in (index for index in samples if index not in terms):
+            want = self.answers[index]
             try:
-                if session is None or self._answers.is_random:
-                    session = (load or self.load)(seeded(candidate))
-                got = session.run(typed_for(candidate, self._samples.feeds[index]), outputs=self._outputs)
+                if session is None or self.answers.is_random:
+                    session = load(candidate)
+                got = session.run(typed_for(candidate, self._samples.feeds[index]), outputs=self.outputs)
             except RunError as error:
                 return Score(math.inf, math.inf, math.inf, str(error))
-            for found, check in zip(terms, checks, strict=True):
-                found.append(
-                    (float(self._function(want, got)), 1) if self._function else _terms(*check, want, got)
-                )
-        scores = [self._pooled(measure, found) for (measure, _), found in zip(checks, terms, strict=True)]
+            terms[index] = [
+                (float(self._function(want, got)), 1) if self._function else _terms(*check, want, got)
+                for check in checks
+            ]
+        scores = [
+            self._pooled(measure, [terms[index][at] for index in samples])
+            for at, (measure, _) in enumerate(checks)
+        ]
         outputs = {each.worst: max(s.error for s in scores if s.worst == each.worst) for each in scores}
         worst = max(outputs, key=outputs.__getitem__)
         return Score(
@@ -138,8 +149,9 @@ class Budget:
         return Score(0, 0, noise, name) if measure.advisory else Score(error, risk, noise, name)
 
     @cached_property
-    def _answers(self) -> Answers:
-        return Answers(self._original, self._runtime, self._samples.feeds, self._outputs)
+    def answers(self) -> Answers:
+        """The original's `outputs`, by sample."""
+        return Answers(self._original, self._runtime, self._samples.feeds, self.outputs)
 
     @cached_property
     def _readings(self) -> list[Reading]:
@@ -148,7 +160,7 @@ class Budget:
 
         def stream() -> Iterator[Outputs]:
             for index in self.all_samples[: 2 * _MOST_SEARCH_SAMPLES]:
-                yield {name: as_array(each) for name, each in self._answers[index].items()}
+                yield {name: as_array(each) for name, each in self.answers[index].items()}
 
         few, size = [], 0
         for answers in stream():

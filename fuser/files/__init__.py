@@ -3,6 +3,7 @@
 from fuser.files.atomic import Transaction as Transaction
 from fuser.files.load import as_stored as as_stored, from_proto as from_proto, load as load
 from fuser.files.save import (
+    digest_of as digest_of,
     for_runtime as for_runtime,
     save as save,
     stored_bytes as stored_bytes,

@@ -38,6 +38,14 @@ def stored_bytes(model: ir.Model) -> int:
     return Outline(model).size
 
 
+def digest_of(model: ir.Model) -> bytes:
+    """Equal for models that would be saved as the same bytes."""
+    digest = hashlib.sha256()
+    for chunk in wire.chunks(wire.pieces(Outline(model))):
+        digest.update(chunk)
+    return digest.digest()
+
+
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """Past 2 GB the proto refers to a weights file in `proto_weights_folder()`."""
     with WeightsFiles.of(model).unchanged(), Transaction() as transaction:

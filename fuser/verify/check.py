@@ -11,7 +11,6 @@ from fuser.errors import RunError
 from fuser.files import as_stored
 from fuser.graph.queries import dims, is_constant, name_of
 from fuser.runtime import Feeds, Runtime, typed_for
-from fuser.runtime.capture import Capture
 from fuser.runtime.emulation import half_types, needs_emulation
 from fuser.samples import Samples
 from fuser.verify.coverage import Coverage
@@ -106,7 +105,9 @@ class Verifier:
         coverage = Coverage(self._original, candidate, runtime)
         coverage.run(samples.feeds)
         verdict.doubt = (
-            self._emptiness() or coverage.gap or gated_gap(self._original, candidate, runtime, samples.feeds)
+            self._emptiness(budget)
+            or coverage.gap
+            or gated_gap(self._original, candidate, runtime, samples.feeds)
         )
         return verdict
 
@@ -150,12 +151,12 @@ class Verifier:
             name_of(value) for value in outputs if not is_constant(value) and 0 not in (dims(value) or ())
         ]
 
-    def _emptiness(self) -> str:
+    def _emptiness(self, budget: Budget) -> str:
         """Why the original's answers to the samples could not show a loss of accuracy, or nothing."""
-        blank, capture = self._varying_outputs(), Capture(self._runtime, self._original)
+        blank = [name for name in self._varying_outputs() if name in budget.outputs]
         monotony = Monotony(self._original)
-        for found in map(capture.run, self._samples.feeds):
-            monotony.add(answers := {name: Answer.of(each) for name, each in found.items()})
+        for index in budget.all_samples:
+            monotony.add(answers := {name: Answer.of(each) for name, each in budget.answers[index].items()})
             if not (blank := [name for name in blank if answers[name].is_blank]) and not monotony.gap:
                 break
         return _blankness(blank) or monotony.gap

@@ -22,8 +22,8 @@ class Monotony:
         self._labels, self._has_fractions = 0, False
 
     def add(self, answers: Mapping[str, Answer]) -> None:
-        for name, seen in self._seen.items():
-            numbers = answers[name].numbers.ravel()
+        for name in self._seen.keys() & answers.keys():
+            seen, numbers = self._seen[name], answers[name].numbers.ravel()
             if answers[name].is_float:
                 numbers = numbers[np.isfinite(numbers)]
                 self._has_fractions |= bool((numbers != np.trunc(numbers)).any())

@@ -6,7 +6,9 @@ import pytest
 
 import fuser
 from fuser.accuracy.observe import observe_ranges
-from fuser.runtime import Runtime
+from fuser.files import digest_of
+from fuser.optimizer.job import Job
+from fuser.runtime import Runtime, Session
 from tests.support import normal, parse
 
 COUNT = 20
@@ -144,3 +146,35 @@ def test_a_form_that_is_far_noisier_than_guessed_gives_way_to_the_next(monkeypat
     monkeypatch.setattr(fuser, "Form", lambda noise, saved: form(1.0, saved))
     result = optimized(toy(dict.fromkeys(ALL, 0.03), forms={"fine": 0.01, "coarse": 1.0}))
     assert forms_of(result).keys() == ALL
+
+
+def test_no_sample_runs_twice_on_one_model(monkeypatch):
+    runs, run = [], Session.run
+
+    def counted(session, feeds, *arguments, **options):
+        if any(np.array_equal(feeds["x"], each["x"]) for each in SAMPLES):
+            runs.append((session._settings.optimized, digest_of(session._model), feeds["x"].tobytes()))
+        return run(session, feeds, *arguments, **options)
+
+    def lowered(job, *arguments):
+        monkeypatch.setattr(Session, "run", counted)
+        return lower(job, *arguments)
+
+    lower = Job._lowered
+    monkeypatch.setattr(Job, "_lowered", lowered)
+    result = optimized(toy({"t3": 0.2}))
+    assert result.report.verification.verified
+    assert ALL - forms_of(result).keys() == {"t3"}
+    assert len(set(runs)) == len(runs) > 2 * len(SAMPLES)
+
+
+def test_a_model_that_a_later_pass_has_changed_is_judged_again():
+    def spoil(model, context):
+        weight = model.graph.initializers["k0"]
+        if 1 < weight.const_value.numpy() < 2:
+            weight.const_value = ir.tensor(np.float32(2), name="k0")
+        return 0
+
+    passes = [toy({}), fuser.Pass("spoil", "target", "", spoil)]
+    report = fuser.optimize(chain(), passes=passes, samples=SAMPLES, tune=False, metric="max").report
+    assert any("stays in fp32: in int8 y errs by" in note for note in report.notes)

@@ -85,6 +85,7 @@ from .rewriting.driver import (
     rule as rule,
 )
 from .rewriting.lowering import (
+    Applied as Applied,
     Form as Form,
     Link as Link,
     Lowering as Lowering,

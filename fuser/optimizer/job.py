@@ -11,6 +11,7 @@ from fuser.files import as_stored, stored_bytes
 from fuser.graph.last_token import with_last_token
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
+from fuser.optimizer.account import Account
 from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.plan import Plan
@@ -134,9 +135,10 @@ class Job:
         """Make and verify the low-precision build. Falls back on `fp32` if it is wrong or does not pay."""
         passes = [each for each in self._passes if each.name not in self._report.left_out]
         latency = self._report.latency
-        lossy = LossyJob(self._environment, self.original, self._blocklist, is_timed=latency is not None)
-        build = lossy.build(passes, fp32)
-        objection, verdict = lossy.objection, Verdict()
+        lossy = LossyJob(self._environment, passes, self.original, self._blocklist, latency is not None)
+        attempt = lossy.run(fp32)
+        account, build = Account(lossy, attempt), attempt.build
+        objection, verdict = account.why_nothing, Verdict()
         if not objection:
             verdict = self._verdict(
                 partial(self._verifier.check_budget, build.model, lossy.budget if self.samples.real else None)
@@ -144,19 +146,19 @@ class Job:
             if verdict.mismatch and self._options.strict:
                 raise CheckError(f"the low-precision result was rejected: {verdict.mismatch}")
             objection = verdict.mismatch and f"in {lossy.precision} {verdict.mismatch}"
-        if objection := objection or lossy.slowness(fp32, build):
-            self._report.trade = lossy.trade(
+        if objection := objection or lossy.slowness(fp32, attempt):
+            self._report.trade = account.trade_offs(
                 fp32.model, latency.speedup if latency else None, is_withdrawn=True
             )
-            return lossy.withdrawn(fp32, build, objection), fp32_verdict
+            return account.withdrawn(fp32, objection), fp32_verdict
         if latency:
             self._report.latency = latency = self._environment.time(
                 as_stored(self.original), build.model, 0.03
             ).latency
-        self._report.trade = lossy.trade(
+        self._report.trade = account.trade_offs(
             build.model, latency.speedup if latency else None, is_withdrawn=False
         )
-        return build, verdict
+        return account.accepted(), verdict
 
 
 def _size(model: ir.Model) -> ModelSize:

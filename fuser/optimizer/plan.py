@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fuser.errors import InputError
 from fuser.graph.queries import dims, is_constant, name_of, operands, walk
-from fuser.optimizer.lossy import FIRST, FP32, Outcome
+from fuser.optimizer.outcome import FIRST, FP32, Outcome
 from fuser.options import parse_options
 from fuser.reporting.report import FORMAT_VERSION
 from fuser.rewriting.choices import Decision

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from fuser.accuracy.budget import Budget
 from fuser.graph.names import clone
 from fuser.optimizer.builds import Build
-from fuser.rewriting.lowering import Lowering, Selection
+from fuser.rewriting.lowering import Applied, Lowering, Selection
 from fuser.rewriting.pass_manager import Pass, run_passes
 
 
@@ -35,6 +35,12 @@ class Trials:
         """A candidate to time as a whole: quickly rounded weights, and all the later passes."""
         return self._lowered(selection, True, self.later)[0]
 
+    def applied(self, selection: Selection, rough: bool) -> tuple[ir.Model, Applied]:
+        """A copy with the selection lowered, before any later pass."""
+        model = clone(self.build.model)
+        found = self.lowering.apply(model, selection, self.variant, rough)
+        return model, found if isinstance(found, Applied) else Applied(found)
+
     def layers(self, selection: Selection) -> int:
         return sum(site.layers for site in self.lowering.sites if site.name in selection)
 
@@ -51,7 +57,6 @@ class Trials:
     def _lowered(
         self, selection: Selection, rough: bool, passes: Sequence[Pass]
     ) -> tuple[ir.Model, Mapping[str, str]]:
-        model = clone(self.build.model)
-        owners = self.lowering.apply(model, selection, self.variant, rough)
+        model, applied = self.applied(selection, rough)
         run_passes(model, passes, self.build.context.quiet(self.build.context.decisions.replayed()))
-        return model, owners
+        return model, applied.owners

@@ -48,6 +48,16 @@ class Link:
     """How much more than usual it costs to leave the narrow type here."""
 
 
+@dataclass(frozen=True)
+class Applied:
+    """What became of a selection."""
+
+    owners: Mapping[str, str]
+    """The name of the site that each new node computes for, by the node's name."""
+    refused: Collection[str] = ()
+    """The names of the sites that could not be lowered in full."""
+
+
 class Lowering(ABC):
     """What a lossy pass can do to one model."""
 
@@ -66,12 +76,12 @@ class Lowering(ABC):
     """Whether its weights depend on the samples, so that a plan needs them again."""
     notes: Sequence[str] = ()
     """Sentences for the summary, if anything is lowered."""
-    refused: Collection[str] = ()
-    """The names of the sites that the last `apply` could not lower in full."""
 
     @abstractmethod
-    def apply(self, model: ir.Model, selection: Selection, variant: int, rough: bool) -> Mapping[str, str]:
+    def apply(
+        self, model: ir.Model, selection: Selection, variant: int, rough: bool
+    ) -> Applied | Mapping[str, str]:
         """Edit a copy of the model that the sites were found in. `rough` asks for quickly rounded weights.
 
-        Returns the name of the site that each new node computes for, by the node's name.
+        A pass that never refuses a site may return the `owners` alone.
         """

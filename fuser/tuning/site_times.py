@@ -1,14 +1,13 @@
 """Times the sites of a lossy pass, from onnxruntime's profile of the graph as it has optimized it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import mean
 
 import onnx
 import onnx_ir as ir
 
-from fuser.graph.queries import name_of
+from fuser.graph.queries import label, name_of
 from fuser.rewriting.context import Context
 from fuser.rewriting.lowering import Lowering, Selection, Site
 from fuser.runtime import timing
@@ -26,28 +25,15 @@ _CONVERSION_ELEMENTS = (0.6e-6, 0.1e-6, 0.25e-6)
 _TIMING_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class SiteTimes:
-    """The measured cost model of a lossy pass, and the fp32 profile behind it."""
-
-    costs: CostModel
-    milliseconds: Mapping[str, float]
-    """Of each kernel of the fp32 model on the first input, by its site's or its own name."""
-
-
-def time_sites(model: ir.Model, lowering: Lowering, trial: Trial, context: Context) -> SiteTimes:
+def time_sites(
+    model: ir.Model, lowering: Lowering, trial: Trial, context: Context
+) -> tuple[CostModel, dict[str, float]]:
     """Profile the model in fp32, then with every site in its first form, its second, and so on.
 
-    All inputs count alike.
+    All inputs count alike. Also returns the fp32 milliseconds of each site and kept node on the first input.
     """
     context.progress("timing each layer in each form")
-    owners = {
-        name: site.name
-        for site in lowering.sites
-        for node in site.nodes
-        for name in (node.name, name_of(node.outputs[0]))
-        if name
-    }
+    owners = _by_names((node, site.name) for site in lowering.sites for node in site.nodes)
     before = _profile(model, owners, lowering, context)
     totals = [sum(each.values()) or 1 for each in before]
     gains: dict[Option, float] = {}
@@ -63,7 +49,12 @@ def time_sites(model: ir.Model, lowering: Lowering, trial: Trial, context: Conte
         CostModel.timed(lowering, gains, _CONVERSION_CALL / totals[0], each / totals[0])
         for each in _CONVERSION_ELEMENTS
     ]
-    return SiteTimes(_most_apt(guesses, trial, context), before[0])
+    return _most_apt(guesses, trial, context), dict(before[0])
+
+
+def _by_names(owners: Iterable[tuple[ir.Node, str]]) -> dict[str, str]:
+    """Each node's owner, by the two names that its kernel may be called after."""
+    return {name: owner for node, owner in owners for name in (node.name, name_of(node.outputs[0])) if name}
 
 
 def _most_apt(guesses: Sequence[CostModel], trial: Trial, context: Context) -> CostModel:
@@ -90,6 +81,7 @@ def _profile(
 def _by_site(found: KernelProfile, owners: Mapping[str, str], lowering: Lowering) -> Counter[str]:
     times = {each.node: max(each.milliseconds - _PROFILER, 0) for each in found.nodes}
     sites = {site.name: site for site in lowering.sites}
+    kept = _by_names((node, label(node)) for node in lowering.kept)
     writers = {reader: link.writer for link in lowering.links for reader in link.readers}
     readers = {link.writer: link.readers[0] for link in lowering.links if link.readers}
     spent: dict[str, float] = defaultdict(float)
@@ -108,7 +100,8 @@ def _by_site(found: KernelProfile, owners: Mapping[str, str], lowering: Lowering
             site = readers.get(before) if before.layers else before
         elif site and not site.layers and node.op_type in ("Conv", "FusedConv") and writers.get(site):
             site = writers[site] if writers[site].layers else site  # type: ignore[union-attr]
-        spent[site.name if site else node.name] += time + sum(reorders.pop(name, 0) for name in node.input)
+        owner = site.name if site else _owner(node, kept) or node.name
+        spent[owner] += time + sum(reorders.pop(name, 0) for name in node.input)
         sources[node.output[0]] = site
     return Counter(spent)
 

@@ -6,6 +6,7 @@ from functools import partial
 from fuser import (
     LINEAR,
     TARGETS,
+    Applied,
     Calibrator,
     Context,
     DataType,
@@ -90,7 +91,7 @@ class Quantizer(Lowering):
                 raise InputError(f"--precision int{bits} has nothing to quantize in this model: {reason}")
             self.notes.append(f"The Convs stay in fp32: {reason}.")
 
-    def apply(self, model: Model, selection: Selection, variant: int, rough: bool) -> Mapping[str, str]:
+    def apply(self, model: Model, selection: Selection, variant: int, rough: bool) -> Applied:
         owned: list[tuple[Node, Site]] = []
         units = {unit: selection[site.name] for unit, site in self._units.items() if site.name in selection}
         regions = RegionWriter(self._regions, units, MARGINS[variant], rough)
@@ -120,12 +121,13 @@ class Quantizer(Lowering):
                 alone, site, partial(weights_only.rewrite, form=selection[site.name], limit=self._limit)
             )
         left = rewrite_once(model, self._context, rewrites)
-        self.refused = {
+        refused = {
             site.name
             for site in self.sites
             if any(name_of(value) in left for node in site.nodes for value in node.outputs)
         }
-        return {name: site.name for node, site in owned for name in (label(node), name_of(node.outputs[0]))}
+        owners = {name: site.name for node, site in owned for name in (label(node), name_of(node.outputs[0]))}
+        return Applied(owners, refused)
 
     def _find_sites(self) -> None:
         model, calibrator, blocks = self._model, self._calibrator, self._calibrator.blocklist.blocks

@@ -93,6 +93,9 @@ class PassManager:
         inputs += [("the plan", plan.path)] if plan else []
         _check_outputs(path, reports, inputs)
         original = load(model)
+        progress = progress or (lambda _: None)
+        if settings.samples is not None:
+            progress("reading the samples")
         recorded = settings.recorded() | {
             "passes": wanted and [getattr(each, "name", each) for each in wanted]
         }
@@ -101,7 +104,7 @@ class PassManager:
             passes,
             settings,
             plan and plan.fitted_to(original, recorded, settings.samples is not None),
-            progress or (lambda _: None),
+            progress,
         )
         inputs += [*WeightsFiles.of(original).inputs, *(("a sample", each) for each in job.samples.files)]
         _check_outputs(path, reports, inputs)

@@ -12,7 +12,7 @@ from fuser.errors import InputError, RunError
 from fuser.files import as_stored
 from fuser.files.sources import Source, label, load
 from fuser.graph.names import with_named_nodes
-from fuser.options import Progress, parse_options
+from fuser.options import RUN_OPTIONS, Progress, parse_options
 from fuser.reporting.report import OperatorTime
 from fuser.rewriting.context import Context
 from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
@@ -35,10 +35,10 @@ class Profile:
 
 
 def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: Any) -> Profile:
-    """Time each node as onnxruntime runs it. The keywords are `target`, `samples`, `shape` and `threads`."""
-    options = parse_options(keywords, allowed=("target", "samples", "shape", "threads"))
+    """Time each node as onnxruntime runs it. The keywords are those in `options.RUN_OPTIONS`."""
+    options = parse_options(keywords, allowed=RUN_OPTIONS)
     loaded = with_named_nodes(as_stored(original := load(model)))
-    runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+    runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
     samples = Samples(loaded, options, runtime)
     progress("profiling")
     try:

@@ -48,9 +48,18 @@ def optimize(
     target: option.Target = None,
     precision: option.Precision = None,
     samples: option.Samples = None,
+    max_samples: option.MaxSamples = None,
+    mean: option.Mean = None,
+    std: option.Std = None,
+    bgr: option.Bgr = False,
+    resize: option.Resize = None,
+    tokenizer: option.Tokenizer = None,
+    preprocess: option.Preprocess = None,
+    custom_ops: option.CustomOps = None,
     shape: option.Shape = None,
     fix_shape: option.FixShape = False,
     freeze_weights: option.FreezeWeights = False,
+    keep_weight_inputs: option.KeepWeightInputs = False,
     last_token: option.LastToken = False,
     passes: option.Passes = None,
     skip: option.Skip = None,
@@ -106,6 +115,14 @@ def compare(
     second: Annotated[Path, typer.Argument(metavar="B", help="A model with the same inputs and outputs.")],
     target: option.Target = None,
     samples: option.Samples = None,
+    max_samples: option.MaxSamples = None,
+    mean: option.Mean = None,
+    std: option.Std = None,
+    bgr: option.Bgr = False,
+    resize: option.Resize = None,
+    tokenizer: option.Tokenizer = None,
+    preprocess: option.Preprocess = None,
+    custom_ops: option.CustomOps = None,
     shape: option.Shape = None,
     metric: option.Metric = None,
     tolerance: option.Tolerance = None,
@@ -131,6 +148,14 @@ def profile(
     model: Model,
     target: option.Target = None,
     samples: option.Samples = None,
+    max_samples: option.MaxSamples = None,
+    mean: option.Mean = None,
+    std: option.Std = None,
+    bgr: option.Bgr = False,
+    resize: option.Resize = None,
+    tokenizer: option.Tokenizer = None,
+    preprocess: option.Preprocess = None,
+    custom_ops: option.CustomOps = None,
     shape: option.Shape = None,
     threads: option.Threads = None,
     top: option.Top = 10,
@@ -167,7 +192,7 @@ def passes(json: option.Json = False) -> None:
 def _keywords(context: typer.Context, without: tuple[str, ...]) -> dict[str, Any]:
     """The options that were given, as keywords of the API, where `--skip a --skip b` is `skip="a,b"`."""
     return {
-        name: ",".join(value) if isinstance(value, list | tuple) else value
+        name: ",".join(value) if isinstance(value, list | tuple) and name != "custom_ops" else value
         for name, value in context.params.items()
         if name not in without and value is not False and value not in (None, (), [])
     }

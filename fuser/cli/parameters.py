@@ -5,6 +5,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fuser.options import METRICS, PRECISIONS, RESIZES
+
+
+def _either(names: tuple[str, ...]) -> str:
+    """The first is the default."""
+    default, *others, last = names
+    return f"{', '.join([f'{default} (default)', *others])} or {last}"
+
 
 def _names(help: str) -> Any:
     return Option(metavar="A,B", help=help)
@@ -22,23 +30,49 @@ Target = Annotated[
     ),
 ]
 Precision = Annotated[
-    str | None, Option(metavar="TYPE", help="fp32 (default: keep every type), fp16, bf16, int8 or int4.")
+    str | None, Option(metavar="TYPE", help=f"{_either(PRECISIONS)}. The default keeps every type.")
 ]
 Samples = Annotated[
     Path | None,
     Option(
         metavar="PATH",
-        help="Real inputs: a folder of .npz files or of test_data_set_N folders, or one .npz or .npy. "
-        "Default: seeded random inputs.",
+        help="Real inputs: a folder of pictures, a .txt file with a text on each line, or arrays (.npz, "
+        ".npy, test_data_set_N). Default: seeded random inputs.",
     ),
+]
+MaxSamples = Annotated[
+    int | None, Option(metavar="N", help="Use at most this many of the files or lines, picked at random.")
+]
+Mean = Annotated[
+    str | None, Option(metavar="R,G,B", help="Subtract this from pixels, which run from 0 to 1.")
+]
+Std = Annotated[str | None, Option(metavar="R,G,B", help="Then divide them by this.")]
+Bgr = Annotated[bool, _flag("--bgr", "Feed pictures with blue first.")]
+Resize = Annotated[
+    str | None, Option(metavar="HOW", help=f"How a picture gets the input's size: {_either(RESIZES)}.")
+]
+Tokenizer = Annotated[
+    Path | None, Option(metavar="FILE", help="For text. Default: the tokenizer.json beside the model.")
+]
+Preprocess = Annotated[
+    str | None, Option(metavar="FILE.py:FUNCTION", help="Turns the path of each sample file into inputs.")
+]
+CustomOps = Annotated[
+    list[Path] | None, Option(metavar="LIBRARY", help="A library of custom operators. May be repeated.")
 ]
 Shape = Annotated[
     list[str] | None,
-    Option(metavar="NAME=1x3x640x640", help="The size of a random input. May be repeated."),
+    Option(
+        metavar="NAME=1x3x640x640",
+        help="The size of a random input, of pictures or of a batch of text. May be repeated.",
+    ),
 ]
 FixShape = Annotated[bool, _flag("--fix-shape", "Write the samples' sizes into the model.")]
 FreezeWeights = Annotated[
     bool, _flag("--freeze-weights", "Treat initializers that are also inputs as constants.")
+]
+KeepWeightInputs = Annotated[
+    bool, _flag("--keep-weight-inputs", "Keep them inputs, even if the exporter has listed every weight.")
 ]
 LastToken = Annotated[
     bool, _flag("--last-token", "Give a language model's logits for the last position only.")
@@ -54,7 +88,7 @@ FullRangeWeights = Annotated[
 ]
 Metric = Annotated[
     str | None,
-    Option(metavar="NAME", help="How error is measured: auto (default), max, cosine, top1, iou or kl."),
+    Option(metavar="NAME", help=f"How error is measured: {_either(METRICS)}."),
 ]
 Tolerance = Annotated[float | None, Option(metavar="ERROR", help="The largest error to accept.")]
 TimeLimit = Annotated[

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,6 +15,7 @@ from rich.text import Text
 from fuser.text import printable
 
 _WIDTH_IN_A_PIPE = 10_000  # so that no line is broken
+_QUIET_SECONDS, _REPEAT_SECONDS = 5.0, 60.0
 
 
 def line(text: str = "", style: str = "") -> Text:
@@ -57,9 +60,16 @@ def give_up_output(message: str) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Shows the current step and the time spent, on a terminal only."""
+    """Shows the current step and the time spent: in place on a terminal, and otherwise as a log."""
     if not sys.stderr.isatty():
-        yield lambda _: None
+        log = StageLog(time.monotonic)
+        timer = threading.Timer(_QUIET_SECONDS, log.write)  # for the stage that is under way by then
+        timer.start()
+        try:
+            yield log.step
+        finally:
+            timer.cancel()
+            timer.join()
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -68,6 +78,31 @@ def progress() -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=_console(stderr=True), transient=True, refresh_per_second=3) as display:
         task = display.add_task("loading")
         yield lambda step: display.update(task, description=printable(step))
+
+
+class StageLog:
+    """Prints a line on stderr at each stage of a long run, and nothing in a short one.
+
+    A step's first word names its stage. Trials take turns through a few stages, so one repeats only seldom.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._start, self._lock = clock, clock(), threading.Lock()
+        self._step = "loading"
+        self._printed: dict[str, float] = {}
+
+    def step(self, text: str) -> None:
+        self._step = text.partition(": ")[0]  # a stage of passes, without the pass
+        self.write()
+
+    def write(self) -> None:
+        with self._lock, suppress(OSError):  # a closed log is no reason to stop
+            step, seconds = self._step, self._clock() - self._start
+            stage = step.partition(" ")[0]
+            is_due = stage not in self._printed or seconds - self._printed[stage] >= _REPEAT_SECONDS
+            if seconds >= _QUIET_SECONDS and is_due:
+                self._printed[stage] = seconds
+                print(f"[{seconds // 60:.0f}:{seconds % 60 // 1:02.0f}] {printable(step)}", file=sys.stderr)
 
 
 def _console(**settings: Any) -> Console:

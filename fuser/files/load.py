@@ -17,7 +17,7 @@ from fuser.files.opaque import Training
 from fuser.files.reader import Reader
 from fuser.files.save import PROTO_FOLDERS
 from fuser.files.validity import check_model
-from fuser.graph.meta import DECLARED_SHAPES
+from fuser.graph.meta import DECLARED_SHAPES, FOLDER
 from fuser.graph.names import Names, clone
 from fuser.graph.queries import name_of, overridable_inputs, rank, walk
 from fuser.graph.seeding import remember_seeds
@@ -25,6 +25,7 @@ from fuser.graph.shapes import infer_model
 from fuser.options import PathLike
 
 Source = PathLike | onnx.ModelProto
+_MANY_WEIGHTS = 8
 
 
 def load(source: Source) -> ir.Model:
@@ -34,7 +35,9 @@ def load(source: Source) -> ir.Model:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model must be a path or an onnx.ModelProto, not a {type(source).__name__}")
     with _blamed_on(str(path := Path(source))):
-        return _working_graph(_parse(path), [path.parent, path.resolve().parent])
+        model = _working_graph(_parse(path), [path.parent, path.resolve().parent])
+    FOLDER.set(model, path.parent)
+    return model
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -54,6 +57,17 @@ def freeze_weights(model: ir.Model) -> None:
 def has_weights_as_inputs(model: ir.Model) -> bool:
     """Whether a matrix is among the inputs with a default. A scalar or a vector is more likely a setting."""
     return any((rank(value) or 0) > 1 and value.uses() for value in overridable_inputs(model.graph))
+
+
+def lists_every_weight(model: ir.Model) -> bool:
+    """Whether all of many initializers are inputs, as old exporters wrote them. A few are deliberate."""
+    weights = model.graph.initializers.values()
+    return (
+        len(weights) >= _MANY_WEIGHTS
+        and all(value.is_graph_input() for value in weights)
+        and has_weights_as_inputs(model)
+        and not Training.of(model).steps
+    )
 
 
 def as_stored(model: ir.Model) -> ir.Model:

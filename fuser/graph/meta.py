@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy.typing as npt
@@ -44,6 +45,8 @@ SEED = Key[int]("seed")
 """The seed that a random node gets while two models are compared."""
 DECLARED_SHAPES = Key[dict[str, ir.Shape]]("declared_shapes")
 """What a model's file declares of its inner tensors, by name."""
+FOLDER = Key[Path]("folder")
+"""The folder of a model's file, where its tokenizer and the like may lie."""
 HIDDEN_SIZES = Key[frozenset[str]]("hidden_sizes")
 """The outputs of a model's nodes that must not be rewritten: see `guards_shape_conflict`."""
 

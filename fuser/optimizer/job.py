@@ -44,7 +44,7 @@ class Job:
             original = with_last_token(original)
         self.original, self._options, self._plan, self.progress = original, options, plan, progress
         self._blocklist = Blocklist(options, original)
-        self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+        self.runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
         self.samples = Samples(original, options, self.runtime)
         self._verifier = Verifier(original, self.runtime, self.samples)
         self._report = report = Report(

@@ -12,12 +12,11 @@ import onnx_ir as ir
 from fuser.errors import InputError
 from fuser.graph.queries import dims, is_constant, name_of, operands, walk
 from fuser.optimizer.outcome import FIRST, FP32, Outcome
-from fuser.options import parse_options
+from fuser.options import UNPLANNED_OPTIONS, parse_options
 from fuser.reporting.report import FORMAT_VERSION
 from fuser.rewriting.choices import Decision
 from fuser.text import to_json
 
-_NOT_PLANNED = {"samples", "plan", "verify", "strict"}
 _SIZING = ("shape", "samples", "fix_shape")
 
 
@@ -48,7 +47,7 @@ class Plan:
         if (given := parse_options({"plan": keywords.get("plan")}).plan) is None:
             return None
         plan = cls._read(path := Path(given))
-        if foreign := plan.options.keys() & _NOT_PLANNED:
+        if foreign := plan.options.keys() & set(UNPLANNED_OPTIONS):
             raise InputError(f"{path}: a plan cannot set {', '.join(sorted(foreign))}")
         sized = plan.options.get("shape") or any(keywords.get(name) is not None for name in _SIZING)
         if plan.options.get("fix_shape") and not sized:

@@ -21,12 +21,18 @@ def prepare(
     model: ir.Model, options: Options, samples: Samples, needed_opset: int, notes: list[str]
 ) -> ir.Model:
     """Edits `model` and returns it. `notes` receives sentences for the summary."""
-    if options.freeze_weights:
+    weight_inputs = len(overridable_inputs(model.graph))
+    if samples.has_frozen_weights:
         freeze_weights(model)
         infer_model(model)
-    elif has_weights_as_inputs(model):
+        if options.freeze_weights is None:
+            notes.append(
+                f"All {weight_inputs} weights were listed as inputs, and are now constants. "
+                "If you feed any of them, give --keep-weight-inputs."
+            )
+    elif options.freeze_weights is None and has_weights_as_inputs(model):
         notes.append(
-            f"Weights that are also inputs ({len(overridable_inputs(model.graph))}) were left alone. "
+            f"Weights that are also inputs ({weight_inputs}) were left alone. "
             "If you never feed them, --freeze-weights allows more."
         )
     if options.last_token:

@@ -70,9 +70,7 @@ class Worker:
             finally:
                 timer.cancel()
         if not succeeded:
-            raise RunError(
-                " ".join(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", result).split())[:400]
-            )
+            raise RunError(_readable(result))
         return result
 
     def close(self, key: int) -> None:
@@ -96,6 +94,12 @@ class Worker:
         for request in (*closing, *requests):
             pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
         self._process.stdin.flush()
+
+
+def _readable(message: str) -> str:
+    text = " ".join(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message).split())[:400]
+    is_unknown = "is not a registered function/op" in text
+    return f"{text} (--custom-ops loads a library of operators)" if is_unknown else text
 
 
 def _cause(code: int) -> str:

@@ -12,10 +12,11 @@ from fuser.errors import RunError
 from fuser.graph.names import with_named_nodes
 from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import operands, walk
+from fuser.options import PathLike
 from fuser.runtime.accelerators import OPENVINO_CONFIG, provider_options, why_missing
 from fuser.runtime.emulation import EmulatedSession, needs_emulation
 from fuser.runtime.machine import installation_problem
-from fuser.runtime.session import CPU, Session, Settings
+from fuser.runtime.session import CPU, Session, Settings, custom_libraries
 from fuser.targets import TARGETS, Target
 from fuser.targets.target import FIRST_RELEASES
 
@@ -30,13 +31,18 @@ class Runtime:
     substitution: str = ""
     """If that is not the target's own provider, a sentence that says so and why."""
     target: Target = TARGETS["onnx"]
+    libraries: tuple[str, ...] = ()
+    """Of custom operators."""
 
     @classmethod
-    def for_target(cls, target: Target, threads: int | None) -> "Runtime":
+    def for_target(
+        cls, target: Target, threads: int | None, custom_ops: Sequence[PathLike] = ()
+    ) -> "Runtime":
+        libraries = custom_libraries(custom_ops)
         if not target.is_cpu and (reason := why_missing(target.provider)):
             sentence = f"The model was not run on {target.device}, only evaluated on the CPU: {reason}."
-            return cls(CPU, threads, sentence, target)
-        return cls(target.provider, threads, target=target)
+            return cls(CPU, threads, sentence, target, libraries)
+        return cls(target.provider, threads, target=target, libraries=libraries)
 
     def load(
         self,
@@ -51,6 +57,7 @@ class Runtime:
 
         A model that the CPU provider cannot load in the target's place is emulated.
         """
+        settings["libraries"] = self.libraries
         if self.substitution and isinstance(model, ir.Model) and needs_emulation(model):
             return EmulatedSession(model, Settings(optimized=False, threads=self.threads, **settings), expose)
         options = provider_options(self.provider, self.threads, timed)
@@ -62,7 +69,9 @@ class Runtime:
         """As `load`, but half tensors round and overflow, which those of the CPU provider do not."""
         if self.provider != CPU or not needs_emulation(model):
             return self.load(model, optimized=optimized, expose=expose)
-        return EmulatedSession(model, Settings(optimized=False, threads=self.threads), expose)
+        return EmulatedSession(
+            model, Settings(optimized=False, threads=self.threads, libraries=self.libraries), expose
+        )
 
     def warnings(self, model: ir.Model) -> list[str]:
         """Sentences on what the model needs, and on what will keep it from running well on the target."""

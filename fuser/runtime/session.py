@@ -12,9 +12,11 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser import limits
+from fuser.errors import InputError, RunError
 from fuser.files import for_runtime
 from fuser.files.weights import from_bytes
 from fuser.graph.operators import FLOATS
+from fuser.options import PathLike
 from fuser.runtime.process import Worker
 
 CPU = "CPUExecutionProvider"
@@ -34,6 +36,8 @@ class Settings:
     """Of onnxruntime's SessionOptions."""
     entries: dict[str, str] = field(default_factory=dict)
     """Its configuration entries."""
+    libraries: tuple[str, ...] = ()
+    """Of custom operators."""
 
 
 class Session:
@@ -79,6 +83,19 @@ class Session:
         in_a_file = isinstance(model, Path) and nullcontext(str(model.absolute()))
         with in_a_file or for_runtime(model, self._expose) as source:  # type: ignore[arg-type]
             self._output_names: list[str] = self._worker.call("load", self._key, source, vars(self._settings))
+
+
+def custom_libraries(paths: Sequence[PathLike]) -> tuple[str, ...]:
+    """These libraries of custom operators, for `Settings`. Raises InputError if one does not load."""
+    libraries = {str(Path(each).resolve()): each for each in paths}
+    for library, given in libraries.items():
+        if not Path(library).is_file():
+            raise InputError(f"--custom-ops {given}: no such file")
+        try:
+            Worker.current().call("check_library", library)
+        except RunError as error:
+            raise InputError(f"--custom-ops {given}: onnxruntime cannot load it: {error}") from error
+    return tuple(libraries)
 
 
 def _packed(fed: Any) -> Any:

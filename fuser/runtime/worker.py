@@ -35,6 +35,8 @@ def load(key: int, source: bytes | str, settings: dict[str, Any]) -> list[str]:
         options.add_session_config_entry(*entry)
     for attribute in settings["attributes"].items():
         setattr(options, *attribute)
+    for library in settings["libraries"]:
+        options.register_custom_ops_library(library)
     providers = [(provider, settings["provider_options"])]
     if provider == "CUDAExecutionProvider":
         _load_cuda_libraries()
@@ -45,6 +47,10 @@ def load(key: int, source: bytes | str, settings: dict[str, Any]) -> list[str]:
         raise RuntimeError(f"{provider} did not start: its device, driver or libraries are missing")
     _sessions[key] = session
     return [output.name for output in session.get_outputs()]
+
+
+def check_library(library: str) -> None:
+    ort.SessionOptions().register_custom_ops_library(library)
 
 
 def run(key: int, feeds: Feeds, outputs: list[str]) -> list[Any]:

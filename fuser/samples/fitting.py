@@ -71,7 +71,7 @@ def _fitted(label: str, value: ir.Value, kind: ir.TypeProtocol | None, content: 
 
 
 def _as_array(label: str, value: ir.Value, content: Any) -> Array:
-    """The content as an array. Refuses integer arrays for a float input, since pixels may need scaling."""
+    """The content as an array of a type that may convert to the input's."""
     assert value.dtype is not None
     try:
         array = np.asarray(content)
@@ -81,10 +81,7 @@ def _as_array(label: str, value: ir.Value, content: Any) -> Array:
     if array.dtype.kind == "V" and array.dtype.name.startswith("void") and array.itemsize == wanted.itemsize:
         return array.view(wanted)  # how numpy saves bfloat16 and float8
     given, goal = _kind(array.dtype), _kind(wanted)
-    literal = isinstance(content, int | list | tuple) and (given, goal) == ("int", "float")
-    if not (
-        given == goal or literal or (given, goal) in (("bool", "int"), ("bool", "float"), ("int", "bool"))
-    ):
+    if given != goal and not {given, goal} <= {"bool", "int", "float"}:
         expected = "strings" if goal == "text" else wanted.name
         raise InputError(f"{label}: {value.name!r} has the type {array.dtype.name}; expected {expected}")
     return array
@@ -115,7 +112,7 @@ def _converted(label: str, value: ir.Value, array: Array, dtype: ir.DataType) ->
     with np.errstate(all="ignore"):
         result = np.asarray(array, dtype.numpy(), order="C")
     if result.dtype != array.dtype:
-        exact = _kind(result.dtype) in ("int", "bool")
+        exact = not {_kind(array.dtype), _kind(result.dtype)}.isdisjoint(("int", "bool"))
         if not np.array_equal(*((result, array) if exact else (np.isfinite(result), np.isfinite(array)))):
             raise InputError(f"{label}: {value.name!r} has values that do not fit {result.dtype.name}")
     return result

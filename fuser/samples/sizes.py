@@ -80,6 +80,9 @@ class Layout:
     def first_shapes(self) -> Iterator[tuple[AxisSizes, dict[str, Shape]]]:
         return (self._resolve(size, self._given) for size in FIRST)
 
+    def shapes_at(self, size: AxisSizes) -> dict[str, Shape]:
+        return self._resolve(size, {})[1]
+
     def step_shapes(self, first: Mapping[str, Shape]) -> list[tuple[AxisSizes, dict[str, Shape]]]:
         """The shapes for a decoder's single-token step, unless `first` is such a step already."""
         size, _ = self._resolve(FIRST[0], first)

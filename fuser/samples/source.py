@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError, RunTimeout
+from fuser.files.load import lists_every_weight
 from fuser.graph.queries import (
     dims,
     is_op,
@@ -24,7 +25,7 @@ from fuser.graph.roles import caches
 from fuser.limits import RUN_SECONDS, SAMPLE_BYTES
 from fuser.options import Options
 from fuser.runtime import Feeds, Runtime
-from fuser.samples import stored
+from fuser.samples import given, stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
 from fuser.samples.sizes import AxisSizes, Layout
@@ -93,13 +94,20 @@ class Samples:
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
         self._required = required_inputs(model.graph)
-        self._overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
-        inputs = [*self._required, *self._overridable]
+        overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
+        inputs = [*self._required, *overridable]
         _check_shape_option(options.shape, self._required)
-        found = stored.find(options.samples, inputs) if self.real else []
-        self.files = [path for each in found for path in each.files]
-        self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found]
-        self._given = _LazyFeeds([partial(_read, each, inputs) for each in found])
+        found = given.find(model, inputs, options, runtime) if self.real else stored.Dataset([], "")
+        self._description = found.description
+        self.files = [*found.files, *(path for each in found.samples for path in each.files)]
+        self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found.samples]
+        self._given = _LazyFeeds([partial(_read, each, inputs) for each in found.samples])
+        is_fed = any(value.name in shapes for shapes in self._shapes for value in overridable)
+        self.has_frozen_weights = options.freeze_weights or (
+            options.freeze_weights is None and lists_every_weight(model) and not is_fed
+        )
+        """Whether the initializers that are also inputs count as constants, which nothing feeds."""
+        self._overridable = [] if self.has_frozen_weights else overridable
 
     @property
     def feeds(self) -> Sequence[Feeds]:
@@ -194,7 +202,7 @@ class Samples:
 
     def describe(self) -> str:
         if self.real:
-            return f"{len(self._given)} sample{'s' * (len(self._given) != 1)}"
+            return self._description
         sizes = [f"{name}={spelled(shape)}" for name, shape in self.shapes[0].items()]
         more = f" and {len(sizes) - 4} more" if len(sizes) > 4 else ""
         return f"random inputs ({', '.join(sizes[:4])}{more})" if sizes else "random inputs"

@@ -1,5 +1,6 @@
-"""Finds the user's samples and reads them, as they are. Nothing here unpickles a user's file."""
+"""Samples that are arrays already, in memory or in files. Nothing here unpickles a user's file."""
 
+import itertools
 import math
 import os
 import pickle
@@ -13,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import onnx
@@ -24,9 +25,11 @@ from fuser.errors import InputError
 from fuser.graph.queries import Array, name_of
 from fuser.limits import SAMPLE_BYTES
 
+T = TypeVar("T")
 UNNAMED = "arr_0"
 """What numpy calls an array that was saved without a name."""
-_PICKLED = "it holds pickled objects, which are never loaded; save plain arrays with numpy.savez"
+PICKLED = "it holds pickled objects, which are never loaded; save plain arrays with numpy.savez"
+_UNKNOWN = "not a .npz or .npy file, a picture or a .txt file; --preprocess reads any other kind"
 
 
 @dataclass(frozen=True)
@@ -41,90 +44,106 @@ class Stored:
     files: Sequence[Path] = ()
 
 
-def find(given: Any, inputs: Sequence[ir.Value]) -> list[Stored]:
-    """The samples at a path, in one feed, or in a sequence or an iterable of feeds."""
-    if isinstance(given, str | os.PathLike):
-        with _reading(path := Path(given)):
-            return _at_path(path, inputs)
+@dataclass(frozen=True)
+class Dataset:
+    """All of the user's samples."""
+
+    samples: Sequence[Stored]
+    description: str
+    """For the summary."""
+    files: Sequence[Path] = ()
+    """What else they were made from, such as a tokenizer."""
+
+
+class Spool:
+    """Parks samples in a private folder: they are made once, needed many times, and may not fit in memory."""
+
+    def __init__(self) -> None:
+        self._folder, self._numbers = tempfile.TemporaryDirectory(prefix="fuser-"), itertools.count()
+
+    def park(self, content: T) -> Callable[[], T]:
+        """Returns the function that reads it back."""
+        name = str(next(self._numbers))
+        try:
+            Path(self._folder.name, name).write_bytes(pickle.dumps(content, pickle.HIGHEST_PROTOCOL))
+        except OSError as error:
+            raise InputError(
+                f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room for the samples"
+            ) from error
+        return lambda: pickle.loads(Path(self._folder.name, name).read_bytes())
+
+    def sample(self, label: str, feed: Mapping[str, Any], files: Sequence[Path] = ()) -> Stored:
+        return Stored(label, read := self.park(feed), read, files)
+
+
+def in_memory(given: Any) -> list[Stored]:
+    """The samples in one feed, or in a sequence or an iterable of feeds."""
     if isinstance(given, Mapping | np.ndarray):
         given = [given]
     if not isinstance(given, Iterable):
         raise InputError(f"samples must be a path, a dict of arrays or a list of dicts, not {given!r}")
-    readers: Sequence[Callable[[], Any]] = (
-        [partial(given.__getitem__, index) for index in range(len(given))]
-        if isinstance(given, Sequence)
-        else _spool(given)
-    )
-    if not readers:
+    if isinstance(given, Sequence):
+        readers = [partial(_item, given, index) for index in range(len(given))]
+        found = [Stored(f"sample {index}", read, read) for index, read in enumerate(readers)]
+    else:
+        spool, labelled = Spool(), ((f"sample {index}", each) for index, each in enumerate(given))
+        found = [spool.sample(label, as_feed(label, each)) for label, each in labelled]
+    if not found:
         raise InputError("samples is empty")
-    labelled = {f"sample {index}": reader for index, reader in enumerate(readers)}
-    return [Stored(label, read := partial(_as_feed, label, each), read) for label, each in labelled.items()]
+    return found
 
 
-def _as_feed(label: str, reader: Callable[[], Any]) -> Mapping[str, Any]:
-    feed = reader()
+def _item(feeds: Sequence[Any], index: int) -> Mapping[str, Any]:
+    return as_feed(f"sample {index}", feeds[index])
+
+
+def as_feed(label: str, feed: Any) -> dict[str, Any]:
     if not isinstance(feed, Mapping | np.ndarray):
         raise InputError(f"{label}: expected a dict from input names to arrays, not a {type(feed).__name__}")
-    return feed if isinstance(feed, Mapping) else {UNNAMED: feed}
+    return dict(feed) if isinstance(feed, Mapping) else {UNNAMED: feed}
 
 
-def _spool(feeds: Iterable[Any]) -> list[Callable[[], Any]]:
-    """An iterator runs only once, and samples are needed many times: park them in a private file."""
-    folder = tempfile.TemporaryDirectory(prefix="fuser-")
+def in_folder(folder: Path, inputs: Sequence[ir.Value]) -> list[Stored]:
+    """The samples in a folder's .npz files, or else in its test data sets, or else in its .npy files."""
+    with reading(folder), os.scandir(folder) as listing:
+        entries = [each for each in listing if not each.name.startswith(".")]
 
-    def read(index: int) -> Any:
-        return pickle.loads(Path(folder.name, str(index)).read_bytes())
+    def numpy_files(suffix: str) -> list[Stored]:
+        paths = (Path(each) for each in entries if each.name.lower().endswith(suffix) and not each.is_dir())
+        return [numpy_file(path, inputs) for path in sorted(paths, key=_natural_order)]
 
-    readers: list[Callable[[], Any]] = []
-    for index, feed in enumerate(feeds):
-        Path(folder.name, str(index)).write_bytes(
-            pickle.dumps(dict(feed) if isinstance(feed, Mapping) else feed)
-        )
-        readers.append(partial(read, index))
-    return readers
-
-
-def _at_path(path: Path, inputs: Sequence[ir.Value]) -> list[Stored]:
-    numpy_file = partial(_numpy_file, wanted={UNNAMED, *map(name_of, inputs)})
-    if not path.is_dir():
-        return [numpy_file(path)]
-    entries = sorted((each for each in path.iterdir() if not each.name.startswith(".")), key=_natural_order)
-    files = [each for each in entries if not each.is_dir()]
-    if archives := [each for each in files if each.suffix.lower() == ".npz"]:
-        return list(map(numpy_file, archives))
-    if sets := [each for each in (path, *entries) if each.is_dir() and any(each.glob("input_*.pb"))]:
+    def data_sets() -> list[Stored]:
+        folders = sorted((Path(each) for each in entries if each.is_dir()), key=_natural_order)
         return [
             Stored(str(each), read := partial(_read_data_set, each, inputs), read, list(each.iterdir()))
-            for each in sets
+            for each in (folder, *folders)
+            if any(each.glob("input_*.pb"))
         ]
-    if arrays := [each for each in files if each.suffix.lower() == ".npy"]:
-        return list(map(numpy_file, arrays))
-    if pickles := [each for each in files if each.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth")]:
-        raise InputError(f"{pickles[0]}: {_PICKLED}")
-    raise InputError(f"{path}: no samples here; expected .npz or .npy files, or test_data_set_N folders")
+
+    return numpy_files(".npz") or data_sets() or numpy_files(".npy")
 
 
 def _natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _numpy_file(path: Path, wanted: set[str]) -> Stored:
-    read = partial(_read_numpy, path, wanted)
+def numpy_file(path: Path, inputs: Sequence[ir.Value]) -> Stored:
+    read = partial(_read_numpy, path, {UNNAMED, *map(name_of, inputs)})
     return Stored(str(path), partial(read, _array), partial(read, _blank), [path])
 
 
 def _read_numpy(path: Path, wanted: set[str], decode: Callable[[IO[bytes], int], Array]) -> dict[str, Any]:
     """An array that is not `wanted`, such as a label, is only listed."""
-    with _reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         magic = file.read(len(np.lib.format.MAGIC_PREFIX))
         file.seek(0)
         if magic == np.lib.format.MAGIC_PREFIX:
             return {UNNAMED: decode(file, path.stat().st_size)}
         if not magic.startswith(b"PK"):
-            raise ValueError(_PICKLED if magic.startswith(b"\x80") else "not a .npz or .npy file")
+            raise ValueError(PICKLED if magic.startswith(b"\x80") else _UNKNOWN)
         with zipfile.ZipFile(file) as archive:
             if any(name.endswith(".pkl") for name in archive.namelist()):
-                raise ValueError(_PICKLED)
+                raise ValueError(PICKLED)
             members = {
                 each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")
             }
@@ -144,7 +163,7 @@ def _blank(file: IO[bytes], size: int) -> Array:
         file
     )
     if dtype.hasobject:
-        raise ValueError(_PICKLED)
+        raise ValueError(PICKLED)
     needed = max(math.prod(shape), 1) * dtype.itemsize
     if needed > SAMPLE_BYTES:
         raise ValueError(f"an array declares {needed:,} bytes, and the limit is {SAMPLE_BYTES:,}")
@@ -158,7 +177,7 @@ def _read_data_set(folder: Path, inputs: Sequence[ir.Value]) -> dict[str, Any]:
     feed, names = {}, set(map(name_of, inputs))
     for index, path in enumerate(sorted(folder.glob("input_*.pb"), key=_natural_order)):
         value = inputs[index] if index < len(inputs) else None
-        with _reading(path):
+        with reading(path):
             name, content = _decode(path.read_bytes(), None if value is None else value.type)
         feed[name if name in names or value is None else name_of(value)] = content
     return feed
@@ -178,7 +197,8 @@ def _decode(data: bytes, kind: ir.TypeProtocol | None) -> tuple[str, Any]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Turns the errors of reading a file into an InputError that names it."""
     try:
         yield
     except OSError as error:

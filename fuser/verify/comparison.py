@@ -19,7 +19,7 @@ from fuser.graph.names import clone
 from fuser.graph.operators import HALF
 from fuser.graph.queries import dims, name_of, overridable_inputs, required_inputs
 from fuser.graph.shapes import infer_model
-from fuser.options import Options, Progress, parse_options
+from fuser.options import RUN_OPTIONS, Options, Progress, parse_options
 from fuser.runtime import Runtime, cpu_name, timing
 from fuser.runtime.capture import Capture
 from fuser.runtime.timing import Latency
@@ -37,7 +37,7 @@ from fuser.verify.verdict import ELEMENTWISE, OutputError
 
 _TIMING_SECONDS = 3.0
 _LOSSY_DIVERGENCE = 0.05  # of a tensor's range, below which low precision is only rounding
-_KEYWORDS = ("target", "samples", "shape", "metric", "tolerance", "threads")
+_KEYWORDS = (*RUN_OPTIONS, "metric", "tolerance")
 
 
 @dataclass
@@ -71,7 +71,7 @@ def compare(
     progress: Progress = lambda _: None,
     **keywords: Any,
 ) -> Comparison:
-    """Judge `b` by `a`. The keywords are `target`, `samples`, `shape`, `metric`, `tolerance` and `threads`.
+    """Judge `b` by `a`. The keywords are `metric`, `tolerance` and those in `options.RUN_OPTIONS`.
 
     They must agree up to rounding, unless `b` has a precision that `a` lacks: then its budget applies.
     """
@@ -105,7 +105,7 @@ class _Pair:
         if is_last_token := drops_positions(a, b):
             a = with_last_token(a)
         self._a, self._b, self._options = a, b, options
-        self._runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+        self._runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
         self.found = Comparison(provider=self._runtime.provider, cpu=cpu_name())
         if is_last_token:
             self.found.notes.append("The second model has logits for one position: the last one is compared.")

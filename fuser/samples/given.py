@@ -1,0 +1,72 @@
+"""Tells what kind of samples the user gave, and has them read."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from fuser.errors import InputError
+from fuser.options import PICTURE_OPTIONS, Options
+from fuser.runtime import Runtime
+from fuser.samples import stored
+from fuser.samples.fitting import checked_shapes
+from fuser.samples.preprocess import from_function
+from fuser.samples.selection import files_under, picked, share, suffix
+from fuser.samples.stored import Dataset, Stored
+from fuser.samples.texts import from_texts, takes_text
+
+_PICKLES = (".pkl", ".pickle", ".pt", ".pth")
+
+
+def find(model: ir.Model, inputs: Sequence[ir.Value], options: Options, runtime: Runtime) -> Dataset:
+    """The samples that `options` names. `inputs` are those that a sample may feed."""
+    if not isinstance(options.samples, str | os.PathLike):
+        options.refuse(["preprocess"], "needs the path of a file or a folder as samples")
+        return _of_arrays(stored.in_memory(options.samples), options)
+    path = Path(options.samples)
+    with stored.reading(path):
+        path.stat()
+    if options.preprocess is not None:
+        options.refuse(
+            [*PICTURE_OPTIONS, "tokenizer"], "cannot go with --preprocess, which does all the work"
+        )
+        return from_function(path, inputs, options)
+
+    is_folder = path.is_dir()
+    arrays = stored.in_folder(path, inputs) if is_folder else []
+    if any(_fits(each, inputs) for each in arrays):
+        return _of_arrays(arrays, options)
+    from fuser.samples.pictures import PICTURE_FORMATS, from_pictures  # spares other runs Pillow's import
+
+    files = files_under(path) if is_folder else [str(path)]
+    pictures = [each for each in files if suffix(each) in PICTURE_FORMATS]
+    texts = [each for each in files if suffix(each) == ".txt"]
+    if texts and (not is_folder or (takes_text(model) and not arrays)):
+        options.refuse(PICTURE_OPTIONS, "is for pictures, and these samples are text")
+        return from_texts(texts, model, options, runtime)
+    if len(pictures) > len(arrays):  # then arrays that do not fit are labels or the like
+        options.refuse(["tokenizer"], "is for text, and these samples are pictures")
+        return from_pictures(pictures, model, options)
+    if arrays or not is_folder:
+        return _of_arrays(arrays or [stored.numpy_file(path, inputs)], options)
+    if pickles := [each for each in files if suffix(each) in _PICKLES]:
+        raise InputError(f"{pickles[0]}: {stored.PICKLED}")
+    raise InputError(
+        f"{path}: no samples here; expected pictures, .npz or .npy files, test_data_set_N folders, or .txt "
+        "files for a model of text. --preprocess reads any other kind"
+    )
+
+
+def _fits(sample: Stored, inputs: Sequence[ir.Value]) -> bool:
+    try:
+        checked_shapes(sample.label, sample.peek(), inputs)
+    except InputError:
+        return False
+    return True
+
+
+def _of_arrays(found: Sequence[Stored], options: Options) -> Dataset:
+    options.refuse([*PICTURE_OPTIONS, "tokenizer"], "does not apply to arrays, which are fed as they are")
+    used = picked(found, options.max_samples or len(found))
+    return Dataset(used, share(len(used), len(found), "sample"))

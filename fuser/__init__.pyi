@@ -15,7 +15,7 @@ from .errors import (
 )
 from .files.weights import offload as offload
 from .graph.editing import Builder as Builder, inherit as inherit, remove_unused as remove_unused
-from .graph.inlining import inline_functions as inline_functions
+from .graph.inlining import inline_branch as inline_branch, inline_functions as inline_functions
 from .graph.meta import Array as Array, Dims as Dims, per_tensor as per_tensor
 from .graph.names import Names as Names, clone as clone
 from .graph.operators import (

@@ -1,11 +1,11 @@
-"""Replaces calls of a model's own functions by their bodies, in time linear in the result."""
+"""Replaces a call of a model's own function by its body, and an If by one of its branches."""
 
 from itertools import zip_longest
 
 import onnx_ir as ir
 from onnx_ir import Model, Node
 
-from fuser.graph.editing import inherit
+from fuser.graph.editing import inherit, remove_unused
 from fuser.graph.names import Names
 from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import defined_values, graphs, name_of, walk
@@ -23,6 +23,26 @@ def inline_functions(model: Model) -> int:
         _remove_uncalled(model)
         infer_model(model)
     return len(pending)
+
+
+def inline_branch(node: Node, condition: bool) -> None:
+    """Replace an If by the branch that it takes on this condition. Tensors keep their names."""
+    graph, branch = node.graph, node.attributes["then_branch" if condition else "else_branch"].as_graph()
+    assert graph is not None
+    results, nodes, weights = list(branch.outputs), list(branch), list(branch.initializers.values())
+    branch.outputs.clear()
+    branch.remove(nodes)
+    for value in weights:
+        branch.initializers.pop(name_of(value))
+        graph.register_initializer(value)
+    for old, result in zip(node.outputs, results, strict=True):
+        result.shape = result.shape if result.is_graph_input() else None
+        inherit(new := ir.Value(), old)
+        if old.name:
+            nodes.append(Node("", "Identity", [result], outputs=[new], name=""))
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+    graph.insert_before(node, nodes)
+    remove_unused([node])
 
 
 def _inline(model: Model, call: Node, function: ir.Function) -> list[Node]:

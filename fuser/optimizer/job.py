@@ -91,7 +91,8 @@ class Job:
         self._report.latency, self._why_untimed, original = None, "", as_stored(self.original)
         try:
             self._report.inputs = self.samples.describe()
-            build = tuned(self._fp32, build) if tune and build.context.decisions.made else build
+            if tune and build.context.decisions.made:
+                build = tuned(self._fp32, build, self._report.notes)
             found = self._fp32.time(original, build.model)
             if found.slower and tune:
                 build = without_costly_passes(self._fp32, original, build)

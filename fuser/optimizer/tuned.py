@@ -9,22 +9,28 @@ from fuser.rewriting.choices import Decision, Decisions, overruled
 from fuser.runtime import timing
 from fuser.tuning import Tuner, confirmed
 
-_SECONDS_FOR_REGIONS, _SECONDS_FOR_CONFIRMING = 25.0, 12.0
+_SECONDS_FOR_CONFIRMING = 15.0
 
 
-def tuned(environment: BuildEnvironment, default: Build) -> Build:
+def tuned(environment: BuildEnvironment, default: Build, notes: list[str]) -> Build:
     def build(decisions: Mapping[str, Decision]) -> Build:
         return environment.build(default.passes, Decisions(decisions))
 
-    def speedup(before: Build, after: Build) -> float:
-        return environment.time(before.model, after.model).speedup
+    def compare(before: Build, after: Build) -> timing.Speedup:
+        return environment.time(before.model, after.model)
 
-    tuner = Tuner(default.passes, environment.context(Decisions()), timing.allowance(_SECONDS_FOR_REGIONS))
-    best = environment.build(default.passes, tuner.decisions)
-    made = tuner.decisions.made
-    best = confirmed(made, best, build, speedup, timing.allowance(_SECONDS_FOR_CONFIRMING))
+    tuner = Tuner(default.passes, environment.context(Decisions()))
+    environment.build(default.passes, tuner.survey())
+    best = environment.build(default.passes, tuner.tune())
+    made = best.context.decisions.made
+    if tuner.untimed:
+        notes.append(
+            f"The time for tuning did not reach {len(tuner.untimed)} of {len(made)} choices."
+            " They took their defaults."
+        )
+    best = confirmed(made, best, build, compare, timing.allowance(_SECONDS_FOR_CONFIRMING))
     has_wins = any(each.chosen != each.default for each in best.context.decisions.made.values())
-    return build(overruled(made, made)) if has_wins and speedup(default, best) < 1 else best
+    return build(overruled(made, made)) if has_wins and compare(default, best).speedup < 1 else best
 
 
 def without_costly_passes(environment: BuildEnvironment, original: ir.Model, build: Build) -> Build:

@@ -75,6 +75,8 @@ def compare(
         (warm,) = Session.time_in_turns(runs, 1)  # the first run allocates, and the second plans the memory
         batch = _FEWEST_PAIRS if sum(warm) * _FEWEST_PAIRS < 1000 * seconds else _FEWEST_PAIRS // 2
         found.append(measure(partial(Session.time_in_turns, runs, batch), seconds / len(inputs), resolution))
+        if resolution is None and found[-1].high <= _BAD_LOSS:
+            break
     speedup, low, high = (
         geometric_mean(getattr(each, name) for each in found) for name in ("speedup", "low", "high")
     )

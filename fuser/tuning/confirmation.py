@@ -1,38 +1,50 @@
-"""Confirms the tuner's wins on the whole model, since caches and layouts differ in a small region."""
+"""Tries each rule's choices together on the whole model, where caches and layouts differ from a region's."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from fuser.rewriting.choices import Decision, overruled, rule_of
+from fuser.runtime.timing import Speedup
 
 Built = TypeVar("Built")
+_NEAR_TIE = 1.05
 
 
 def confirmed(
     decisions: Mapping[str, Decision],
     tuned: Built,
     build: Callable[[Mapping[str, Decision]], Built],
-    speedup: Callable[[Built, Built], float],
+    compare: Callable[[Built, Built], Speedup],
     has_time: Callable[[], bool],
 ) -> Built:
-    """Revert each rule's wins in turn, the smallest gain first, wherever the model is no slower without.
+    """Revert each rule's wins wherever the model is no slower without, the smallest gain first.
 
-    `tuned` is the build of all the `decisions`.
+    Then take each rule's near ties all at once, since they may pay only together. `tuned` is the build of
+    all the `decisions`.
     """
-    wins: dict[str, list[str]] = defaultdict(list)
+    wins, ties = defaultdict[str, list[str]](list), defaultdict[str, dict[str, Decision]](dict)
     for key, decision in decisions.items():
         if decision.chosen != decision.default:
             wins[rule_of(key)].append(key)
+        elif rival := _near_tie(decision):
+            ties[rule_of(key)][key] = replace(decision, chosen=rival)
     for keys in sorted(wins.values(), key=lambda keys: sum(_gain(decisions[key]) for key in keys)):
-        if not has_time():
-            break
-        fewer = overruled(decisions, keys)
-        plainer = build(fewer)
-        if speedup(tuned, plainer) >= 1:
+        if has_time() and compare(tuned, plainer := build(fewer := overruled(decisions, keys))).speedup >= 1:
             decisions, tuned = fewer, plainer
+    for group in sorted(ties.values(), key=len, reverse=True):
+        if len(group) > 1 and has_time() and compare(tuned, bolder := build({**decisions, **group})).faster:
+            decisions, tuned = {**decisions, **group}, bolder
     return tuned
 
 
 def _gain(decision: Decision) -> float:
     return decision.milliseconds[decision.default] - decision.milliseconds[decision.chosen]
+
+
+def _near_tie(decision: Decision) -> str | None:
+    """The best option but the default, if it lost by little or nothing."""
+    times = decision.milliseconds
+    rival = min(times.keys() - {decision.default}, key=lambda option: (times[option], option), default=None)
+    return rival if rival and times[rival] <= _NEAR_TIE * times[decision.default] else None

@@ -1,6 +1,7 @@
 """Cuts the neighbourhood of some nodes out of a graph, as a model of its own."""
 
-from collections.abc import Callable, Hashable, Iterable
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
@@ -12,6 +13,7 @@ from fuser.graph.operators import LINEAR, attribute_key, find_schema
 from fuser.graph.queries import constant, dims, is_constant, is_op, operands, subgraphs
 
 _MARGIN = 14  # nodes on each side
+_PRODUCTS_PER_ELEMENT = 32  # that take as long as moving one
 _LARGEST_SETTING = 8  # elements of an integer constant that tells regions apart
 
 
@@ -56,8 +58,9 @@ def _can_join(node: Node) -> bool:
     return computes and known and all(dims(value) is not None for value in operands(node))
 
 
-def cut(model: ir.Model, nodes: list[Node]) -> Region:
+def cut(model: ir.Model, nodes: list[Node], centre: Node) -> Region:
     """Copy sorted nodes. Names and symbolic sizes stay, so that they are optimized as before."""
+    signature: list[Hashable] = [nodes.index(centre)]
     nodes = [node for node in nodes if not is_constant(node.outputs[0])]
     part = extract(model, nodes)
     whole = {value.name: value for node in nodes for value in operands(node)}
@@ -66,7 +69,6 @@ def cut(model: ir.Model, nodes: list[Node]) -> Region:
     def number(item: Hashable) -> int:
         return numbers.setdefault(item, len(numbers))
 
-    signature: list[Hashable] = []
     for value in (*part.graph.inputs, *part.graph.initializers.values()):
         shape = tuple(d if isinstance(d, int) else f"d{number(d)}" for d in dims(value) or ())
         signature.append((number(value), value.dtype, shape, _setting(value)))
@@ -76,6 +78,18 @@ def cut(model: ir.Model, nodes: list[Node]) -> Region:
         signature.append((node.op_type, attribute_key(node), *map(number, (*node.inputs, *node.outputs))))
     signature += map(number, part.graph.outputs)
     return Region(part, [whole[value.name] for value in part.graph.inputs], tuple(signature))
+
+
+def work(nodes: Iterable[Node], shape: Callable[[Value], Sequence[int]]) -> float:
+    """A guess at the time that the nodes take, in elements written."""
+    total = 0.0
+    for node in nodes:
+        sizes = shape(node.outputs[0]) or (1,)
+        weights = operands(node)[1].const_value if is_op(node, *LINEAR) else None
+        channels = sizes[1 if "Conv" in node.op_type and len(sizes) > 1 else -1]
+        products = weights.size / max(channels, 1) if weights is not None else 0
+        total += math.prod(sizes) * (1 + products / _PRODUCTS_PER_ELEMENT)
+    return total
 
 
 def _setting(value: Value) -> bytes | None:

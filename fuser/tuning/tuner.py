@@ -1,6 +1,9 @@
-"""Times each option of a choice on the region around it."""
+"""Times each option of a choice on the region around it, the choices with most at stake first."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -11,64 +14,136 @@ from fuser.rewriting.choices import Choice, Decision, Decisions
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Feeds, timing
-from fuser.tuning.probe import Probe
-from fuser.tuning.regions import Region, cut, neighbourhood
+from fuser.tuning.probe import Observation, Probe
+from fuser.tuning.regions import Region, cut, neighbourhood, work
 
 _SECONDS_PER_OPTION = 0.8
+_LEAST_SECONDS, _MOST_SECONDS, _RUNS = 25.0, 75.0, 60
+"""All regions together get the time of so many runs of the model, within these bounds."""
+
+
+@dataclass
+class _Contest:
+    """The choices whose regions are alike, and so are timed once."""
+
+    choice: Choice
+    region: Region
+    observations: Sequence[Observation]
+    keys: list[str] = field(default_factory=list)
+    stake: float = 0
+    is_reached: bool = False
+    decision: Decision | None = None
 
 
 class Tuner:
-    """Keeps an option only if it beats the default by more than the noise."""
+    """Keeps an option only if it beats the default by more than the noise.
 
-    def __init__(self, passes: Sequence[Pass], context: Context, has_time: Callable[[], bool]) -> None:
-        """Once there is no time left, regions that are new take their default."""
-        self._passes, self._context, self._has_time = passes, context, has_time
-        self._probe = Probe(context.runtime, context.samples.feeds[0])
-        self._timed: dict[Hashable, Decision] = {}
-        self.decisions = Decisions(judge=self._judge)
+    A first build takes the defaults and lists the contests, which are then timed. In a second build, the
+    decisions may have changed a region or opened a choice. Those are timed while the time lasts.
+    """
+
+    def __init__(self, passes: Sequence[Pass], context: Context) -> None:
+        self._passes, self._context = passes, context
+        self._probe = self._new_probe()
+        self._contests: dict[Hashable, _Contest] = {}
+        self._surveyed: dict[str, _Contest] = {}
+        self._decided: dict[str, Decision] = {}
+        self._has_time = timing.allowance(0)
+        self.untimed: set[str] = set()
+        """The choices that the time did not reach."""
+
+    def survey(self) -> Decisions:
+        """The decisions for the first build."""
+
+        def judge(choice: Choice) -> Decision:
+            if contest := self._contest(choice, _region(choice)):
+                self._surveyed[choice.key] = contest
+            return _default(choice)
+
+        return Decisions(judge=judge)
+
+    def tune(self) -> Decisions:
+        """Time what the survey found. Returns the decisions for the second build."""
+        self._has_time = timing.allowance(
+            min(max(_RUNS * self._probe.seconds, _LEAST_SECONDS), _MOST_SECONDS)
+        )
+        for contest in sorted(self._contests.values(), key=lambda each: -each.stake):
+            self._hold(contest)
+        self._probe = self._new_probe()  # new tensors and their sizes have other names in another build
+        return Decisions(judge=self._judge)
+
+    def _new_probe(self) -> Probe:
+        return Probe(self._context.runtime, self._context.samples.for_timing)
 
     def _judge(self, choice: Choice) -> Decision:
-        untimed = Decision(choice.default, choice.default)
-        if choice.nodes[0].graph is not choice.model.graph:
-            return untimed
-        nodes = neighbourhood(choice.nodes)
-        region = cut(choice.model, nodes)
-        if any(dims(value) is None for value in region.inputs):
-            return untimed
-        try:
-            feeds = self._probe.feeds(choice.model, region.inputs)
-            sizes = tuple(array.shape for array in feeds.values())
-            key = choice.rule, choice.options, nodes.index(choice.nodes[0]), region.signature, sizes
-            if key not in self._timed and self._has_time():
-                self._context.progress(f"tuning {key[0]} (region {len(self._timed) + 1})")
-                self._timed[key] = self._race(choice, region, feeds)
-        except RunError:  # made-up numbers need not be valid inputs
-            return untimed
-        return self._timed.get(key, untimed)
+        contest, region = self._surveyed.get(choice.key), _region(choice)
+        if contest is None or contest.region.signature != region.signature:
+            if self._has_time() and (contest := self._contest(choice, region)):
+                self._hold(contest)
+            elif contest is None and not self._has_time():
+                self.untimed.add(choice.key)
+        if contest and not contest.is_reached:
+            self.untimed.add(choice.key)
+        found = contest and contest.decision
+        return found if found and found.chosen in choice.options else _default(choice)
 
-    def _race(self, choice: Choice, region: Region, feeds: Feeds) -> Decision:
-        decision = Decision(choice.default, choice.default)
-        best = self._built(choice, region, choice.default)
+    def _contest(self, choice: Choice, region: Region) -> _Contest | None:
+        """Enter the choice in its contest. There is none if no sample reaches it with known shapes."""
+        if any(dims(value) is None for value in region.inputs):
+            return None
+        try:
+            seen = self._probe.observations(choice.model, choice.nodes[0].graph, region.inputs)
+        except RunError:
+            return None
+        by_size = {tuple(map(each.shape, region.inputs)): each for each in seen}
+        if not by_size:
+            return None
+        sizes = sorted(by_size, key=lambda shapes: sum(map(math.prod, shapes)))  # a quick loss ends it
+        key = choice.rule, choice.options, region.signature, *sizes
+        contest = self._contests.setdefault(key, _Contest(choice, region, [by_size[each] for each in sizes]))
+        contest.keys.append(choice.key)
+        contest.stake += sum(work(choice.nodes, each.shape) for each in seen)
+        return contest
+
+    def _hold(self, contest: _Contest) -> None:
+        if not contest.is_reached and self._has_time():
+            contest.is_reached = True
+            count = sum(each.is_reached for each in self._contests.values())
+            self._context.progress(f"tuning {contest.choice.rule} (region {count} of {len(self._contests)})")
+            with suppress(RunError):  # made-up numbers need not be valid inputs
+                contest.decision = self._race(contest)
+        if contest.decision:
+            self._decided |= dict.fromkeys(contest.keys, contest.decision)
+
+    def _race(self, contest: _Contest) -> Decision:
+        choice, inputs = contest.choice, [each.feeds(contest.region.inputs) for each in contest.observations]
+        decision, best = _default(choice), self._built(contest, choice.default)
         for option in (option for option in choice.options if option != choice.default):
-            rival = self._built(choice, region, option)
-            found = self._compare(best, rival, feeds)
+            rival = self._built(contest, option)
+            found = self._compare(best, rival, inputs)
             if found.faster:  # it must win twice, since a session's threads and buffers can be badly placed
-                found = min(
-                    found, self._compare(best, rival, feeds), key=lambda each: (each.faster, each.speedup)
-                )
+                again = self._compare(best, rival, inputs)
+                found = min(found, again, key=lambda each: (each.faster, each.speedup))
             leader = decision.milliseconds.setdefault(decision.chosen, round(found.latency.before_ms, 4))
             decision.milliseconds[option] = round(leader / found.speedup, 4)
             if found.faster:
                 decision.chosen, best = option, rival
         return decision
 
-    def _compare(self, best: ir.Model, rival: ir.Model, feeds: Feeds) -> timing.Speedup:
-        return timing.compare(self._context.runtime, best, rival, [feeds], _SECONDS_PER_OPTION)
+    def _compare(self, best: ir.Model, rival: ir.Model, inputs: Sequence[Feeds]) -> timing.Speedup:
+        return timing.compare(self._context.runtime, best, rival, inputs, _SECONDS_PER_OPTION)
 
-    def _built(self, choice: Choice, region: Region, option: str) -> ir.Model:
+    def _built(self, contest: _Contest, option: str) -> ir.Model:
         """The region after all the passes, since an option may pay only through later rewrites."""
-        decisions = Decisions({**self.decisions.made, choice.key: Decision(option, choice.default)})
-        quiet = self._context.quiet(decisions)
-        model = clone(region.model)
-        run_passes(model, self._passes, quiet)
+        own = {contest.keys[0]: Decision(option, contest.choice.default)}
+        model = clone(contest.region.model)
+        run_passes(model, self._passes, self._context.quiet(Decisions(self._decided | own)))
         return model
+
+
+def _region(choice: Choice) -> Region:
+    return cut(choice.model, neighbourhood(choice.nodes), choice.nodes[0])
+
+
+def _default(choice: Choice) -> Decision:
+    return Decision(choice.default, choice.default)

@@ -1,14 +1,18 @@
 """The tuner and the job around it, on a clock that charges each model by its operators."""
 
 from collections import Counter
+from itertools import count, pairwise
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fuser
 from fuser import KEEP, Op, rule, rule_pass
 from fuser.graph.queries import walk
 from fuser.runtime import Runtime, Session, timing
-from tests.support import normal, op_counts, parse
+from fuser.tuning import Tuner, tuner
+from tests.support import normal, op_counts, ops, parse
 
 CHAIN = " ".join(f"c{i} = Conv(t{i}, w) t{i + 1} = Relu(c{i})" for i in range(6))
 MODEL = parse(f"(float[N, 4, H, W] t0) => (float[N, 4, H, W] t6) {{ {CHAIN} }}", w=normal(4, 4, 1, 1))
@@ -47,7 +51,7 @@ def costs(monkeypatch):
 
 
 def priced(**prices):
-    return lambda counts: sum(prices.get(op_type, 1) * count for op_type, count in counts.items())
+    return lambda counts: sum(prices.get(op_type, 1) * n for op_type, n in counts.items())
 
 
 def optimize(each, **options):
@@ -140,3 +144,75 @@ def test_a_rule_that_loses_on_the_whole_model_is_undone_beside_one_that_wins(cos
     passes = [respelling(), rule_pass("negate", "fuse", "", [negate_twice])]
     result = fuser.optimize(MODEL, passes=passes, samples=SAMPLES)
     assert op_counts(result.model) == {"Conv": 6, "Neg": 12, "Relu": 6}
+
+
+def chain_of(*channels):
+    """Conv and Relu in turns, with regions that all differ."""
+    pairs = list(enumerate(pairwise(channels)))
+    body = " ".join(f"c{i} = Conv(t{i}, w{i}) t{i + 1} = Relu(c{i})" for i, _ in pairs)
+    weights = {f"w{i}": normal(after, before, 1, 1) for i, (before, after) in pairs}
+    header = f"(float[N, {channels[0]}, H, W] t0) => (float[N, {channels[-1]}, H, W] t{len(pairs)})"
+    return parse(f"{header} {{ {body} }}", **weights)
+
+
+def test_the_time_goes_to_the_largest_stake_and_a_note_counts_the_rest(costs, monkeypatch):
+    costs.of, races, race = priced(Clip=0.5), [], Tuner._race
+    monkeypatch.setattr(Tuner, "_race", lambda *given: races.append(1) or race(*given))
+    monkeypatch.setattr(
+        tuner, "timing", SimpleNamespace(**vars(timing) | {"allowance": lambda _: lambda: not races})
+    )
+    result = fuser.optimize(chain_of(4, 5, 64, 6), passes=[respelling()], samples=SAMPLES)
+    assert ops(result.model) == ["Conv", "Relu", "Conv", "Clip", "Conv", "Relu"]
+    assert any("did not reach 2 of 3 choices" in note for note in result.report.notes)
+
+
+def test_no_note_speaks_of_the_time_when_it_reached_every_choice(costs):
+    costs.of = priced(Clip=0.5)
+    assert not any("did not reach" in note for note in optimize(respelling()).report.notes)
+
+
+@pytest.mark.parametrize(("price_if_small", "expected"), [(0.9, "Clip"), (1.5, "Relu")])
+def test_a_choice_that_loses_badly_at_one_size_is_not_taken(costs, monkeypatch, price_if_small, expected):
+    def time_in_turns(runs, rounds):
+        is_small = all(array.size < 200 for array in runs[0][1].values())
+        return [[priced(Clip=price_if_small if is_small else -0.9)(each.counts) for each, _ in runs]] * rounds
+
+    monkeypatch.setattr(Session, "time_in_turns", time_in_turns)
+    samples = [{"t0": normal(1, 4, 40, 40)}, SAMPLES]
+    result = fuser.optimize(MODEL, passes=[respelling()], samples=samples)
+    assert op_counts(result.model) == {"Conv": 6, expected: 6}
+
+
+def test_choices_that_pay_only_together_are_taken_together(costs):
+    costs.of = lambda counts: priced(Clip=0.5 if counts["Clip"] == 6 else 0.999, Max=2)(counts)
+    assert op_counts(optimize(respelling()).model) == {"Conv": 6, "Clip": 6}
+
+
+def test_choices_are_timed_in_the_branch_that_the_samples_take(costs):
+    def branch(name):
+        return f"g () => (float[N, 4, H, W] {name}) {{ {name}c = Conv(t0, w) {name} = Relu({name}c) }}"
+
+    model = parse(
+        "(float[N, 4, H, W] t0, bool flag) => (float[N, 4, H, W] y)"
+        f" {{ y = If<then_branch = {branch('a')}, else_branch = {branch('b')}>(flag) }}",
+        w=normal(4, 4, 1, 1),
+    )
+    costs.of = priced(Clip=0.5)
+    result = fuser.optimize(model, passes=[respelling()], samples=SAMPLES | {"flag": np.array(True)})
+    branches = {
+        each.name: [node.op_type for node in each.g.node] for each in result.model.graph.node[0].attribute
+    }
+    assert branches == {"then_branch": ["Conv", "Clip"], "else_branch": ["Conv", "Relu"]}
+
+
+def test_one_disturbed_timing_leaves_out_no_pass(costs, monkeypatch):
+    compare, calls = timing.compare, count()
+
+    def disturbed_at_first(*arguments):
+        costs.of = priced(Max=1 if next(calls) else 3)
+        return compare(*arguments)
+
+    monkeypatch.setattr(timing, "compare", disturbed_at_first)
+    result = optimize(respelling(asks=False))
+    assert op_counts(result.model) == {"Conv": 6, "Max": 6}
+    assert not result.report.left_out

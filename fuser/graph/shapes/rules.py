@@ -239,7 +239,8 @@ def _reshape(node: Node) -> PartialDims:
 def _vanishes_with(size: Dim, other: Dim) -> bool:
     """Whether `size` is 0 whenever `other` is: a multiple or a fraction of it, or broadcast against it."""
     is_fraction = isinstance(ratio := exact_quotient(other, size), int) and ratio != 0
-    return is_fraction or exact_quotient(size, other) is not None or broadcast(size, other) == size
+    is_stretched = isinstance(size, str) and broadcast(size, other) == size
+    return is_fraction or is_stretched or exact_quotient(size, other) is not None
 
 
 def _left_over(shape: Dims, taken: list[Dim]) -> Dim:

@@ -132,6 +132,16 @@ def test_a_reshape_of_an_unknown_shape_takes_the_sizes_that_cannot_mean_a_copy(a
     assert dims_of(nodes) == (wanted, 2)
 
 
+def test_a_size_that_may_mean_a_copy_of_a_fixed_one_stays_unknown():
+    each = model_of(
+        "float[5, N] x, float[M] other",
+        "m = Shape(other) c = Concat<axis=0>(m, rest) y = Reshape(x, c)",
+        rest=[-1],
+    )
+    found = inferred(each)
+    assert dims(found["y"])[0] != dims(found["other"])[0]
+
+
 def test_a_reshape_works_out_the_one_size_that_it_is_not_told():
     each = model_of(
         "float[N, 6] x, int64[1] free", "c = Concat<axis=0>(free, i3) y = Reshape(x, c)", **CONSTANTS

@@ -114,3 +114,22 @@ def test_a_fully_masked_row_in_float64(fill, adds):
     q, k = (normal(1, 2, *shape).astype(np.float64) * 1e8 for shape in ((3, 4), (4, 3)))
     feeds = {"q": q, "k": k, "mask": np.tri(3, dtype=bool)[None, None]}
     assert op_counts(forced(model, PASS, feeds=[feeds]))["Add"] == adds
+
+
+@pytest.mark.parametrize(("fill", "wheres"), [("lowest", 1), ("scores", 2)])
+def test_layers_share_the_filling_of_a_mask(fill, wheres):
+    layers = " ".join(
+        f"n{i} = Shape<start=3>(x{i})  m{i} = Slice(mask, first, n{i}, axis)"
+        f"  b{i} = Where(m{i}, zero, {'lowest' if fill == 'lowest' else f'x{i}'})  y{i} = Add(x{i}, b{i})"
+        for i in range(2)
+    )
+    model = parse(
+        f"""(float[1,2,3,S] x0, float[1,2,3,T] x1, bool[1,1,3,U] mask)
+            => (float[1,2,3,S] y0, float[1,2,3,T] y1) {{ {layers} }}""",
+        first=[0],
+        axis=[3],
+        zero=0.0,
+        lowest=LOWEST,
+    )
+    feeds = {"x0": normal(1, 2, 3, 4), "x1": normal(1, 2, 3, 2), "mask": normal(1, 1, 3, 6) > 0}
+    assert op_counts(forced(model, PASS, "shared-constants", feeds=[feeds]))["Where"] == wheres

@@ -129,3 +129,15 @@ def test_a_reshape_is_skipped_unless_the_next_copies_a_size_from_it(size, skippe
     feeds = {"x": normal(3, 2, 6), "free": np.array([12, 3])}
     result = rewritten(parse(text, size=[size], one=[1]), "reshape-chains", feeds=feeds)
     assert ops(result).count("Reshape") == (1 if skipped else 2)
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(15, ["Shape"]), (14, ["Shape", "Gather", "Unsqueeze"])])
+@pytest.mark.parametrize("axis", [1, -2])
+def test_one_size_is_one_node_where_shape_can_slice(axis, opset, expected):
+    model = parse(
+        "(float[A, B, C] x) => (int64[1] y) { s = Shape(x) g = Gather(s, axis) y = Unsqueeze(g, i0) }",
+        opset,
+        axis=axis,
+        i0=[0],
+    )
+    assert ops(rewritten(model, "shape-arithmetic", feeds={"x": normal(2, 3, 4)})) == expected

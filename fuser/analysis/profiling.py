@@ -39,6 +39,8 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     options = parse_options(keywords, allowed=RUN_OPTIONS)
     loaded = with_named_nodes(as_stored(original := load(model)))
     runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
+    if options.samples is not None:
+        progress("reading the samples")
     samples = Samples(loaded, options, runtime)
     progress("profiling")
     try:

@@ -44,9 +44,9 @@ MaxSamples = Annotated[
     int | None, Option(metavar="N", help="Use at most this many of the files or lines, picked at random.")
 ]
 Mean = Annotated[
-    str | None, Option(metavar="R,G,B", help="Subtract this from pixels, which run from 0 to 1.")
+    str | None, Option(metavar="A,B,C", help="Subtract this from the channels, which run from 0 to 1.")
 ]
-Std = Annotated[str | None, Option(metavar="R,G,B", help="Then divide them by this.")]
+Std = Annotated[str | None, Option(metavar="A,B,C", help="Then divide them by this.")]
 Bgr = Annotated[bool, _flag("--bgr", "Feed pictures with blue first.")]
 Resize = Annotated[
     str | None, Option(metavar="HOW", help=f"How a picture gets the input's size: {_either(RESIZES)}.")

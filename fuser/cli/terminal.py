@@ -92,7 +92,8 @@ class StageLog:
         self._printed: dict[str, float] = {}
 
     def step(self, text: str) -> None:
-        self._step = text.partition(": ")[0]  # a stage of passes, without the pass
+        stage, _, name_of_pass = text.partition(": ")
+        self._step = f"{stage} passes" if name_of_pass else text
         self.write()
 
     def write(self) -> None:

@@ -86,19 +86,19 @@ def _for_decoder(
     length = None if inputs.length == 1 else inputs.length
     tokenizer = Tokenizer(model, options, length, _LONGEST_PROMPT)
     lines, total = _picked_lines(files, options.max_samples or _MOST_PROMPTS)
-    rows, spool, samples = _encoded(lines, tokenizer), Spool(), []
+    rows, spool, samples, steps = _encoded(lines, tokenizer), Spool(), [], 0
     try:
         session = runtime.load(model, optimized=False)
     except RunError as error:
         raise InputError(f"text needs the model to fill its cache, and it does not load: {error}") from error
     for line, tokens in rows.items():
         try:
-            samples += [
-                spool.sample(line.label, feed) for feed in inputs.decoded(line.label, tokens, session)
-            ]
+            for call in inputs.decoded(line.label, tokens, session):
+                samples.append(spool.sample(line.label, call.feed))
+                steps += call.is_step
         except RunError as error:
             raise InputError(f"{line.label}: the model fails on this sample: {error}") from error
-    calls = f"{counted(len(rows), 'prompt')} and {counted(len(samples) - len(rows), 'cached step')}"
+    calls = f"{counted(len(samples) - steps, 'prompt')} and {counted(steps, 'cached step')}"
     return Dataset(
         samples, f"{share(len(rows), total, 'line')} ({calls})", [*map(Path, files), *tokenizer.files]
     )

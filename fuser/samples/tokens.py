@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -24,6 +25,11 @@ _ROLES = {
     "position": ("position", 2),
 }
 """What an input's name holds, and its rank. The one integer matrix with another name takes the ids."""
+
+
+class Call(NamedTuple):
+    feed: dict[str, Array]
+    is_step: bool
 
 
 def takes_ids(value: ir.Value) -> bool:
@@ -57,10 +63,11 @@ class TokenInputs:
         self.batch, self.length = (size if isinstance(size, int) else None for size in shape)
         """As the model or --shape fixes them."""
         self.has_mask = "mask" in self._roles.values()
-        self._step_only = (dims(ids[0]) or ())[1:] == (1,)
+        declared_length = (dims(ids[0]) or ("?", "?"))[1]
+        self._step_only = declared_length == 1
         if self.caches:
             self._empty = self._empty_caches()
-            if isinstance((dims(ids[0]) or "??")[1], int) and not self._step_only:
+            if isinstance(declared_length, int) and not self._step_only:
                 raise InputError(f"text cannot feed a decoder whose {name!r} is fixed; use --preprocess")
 
     def padded(self, rows: Sequence[list[int]], pad_id: int, left: bool) -> dict[str, Array]:
@@ -72,15 +79,18 @@ class TokenInputs:
             ids[index, place], mask[index, place] = row, 1
         return self._feed(ids, mask)
 
-    def decoded(self, label: str, tokens: list[int], session: Session) -> Iterator[dict[str, Array]]:
-        """A decoder's feeds: the text as a prompt, but its last tokens as steps on the model's own cache."""
+    def decoded(self, label: str, tokens: list[int], session: Session) -> Iterator[Call]:
+        """A decoder's calls: the text as a prompt, but its last tokens as steps on the model's own cache.
+
+        At a length of 1, the prompt only fills the cache.
+        """
         ids = np.array([tokens] * (self.batch or 1), np.int64)
         prompt = max(1, len(tokens) - _STEPS)
         cache, start = self._empty, 0
         for end in range(1 if self._step_only else prompt, len(tokens) + 1):
             feed = self._feed(ids[:, start:end], np.ones_like(ids[:, :end])) | cache
-            if end >= prompt:
-                yield feed
+            if end > prompt or end == len(tokens) or self.length != 1:
+                yield Call(feed, is_step=start > 0)
             if end < len(tokens):
                 found = session.run(fit(label, feed, self._inputs), outputs=list(self.caches.values()))
                 cache, start = {name: found[output] for name, output in self.caches.items()}, end

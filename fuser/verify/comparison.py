@@ -81,6 +81,8 @@ def compare(
     first, second = load(a), load(b)
     if problem := next(_interface_differences(first, second), ""):
         raise InputError(f"{label(a)} and {label(b)} have different interfaces: {problem}")
+    if options.samples is not None:
+        progress("reading the samples")
     pair = _Pair(first, second, options)
     found = pair.found
     try:

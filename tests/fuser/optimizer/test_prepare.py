@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -51,6 +53,64 @@ def test_weights_that_are_inputs_stay_overridable_and_freezing_is_suggested():
     result = optimize(model)
     assert "--freeze-weights" in result.report.notes[0]
     assert_same_answers(model, result.model, {"x": normal(1, 4), "w": normal(4, 4, seed=1)})
+
+
+def with_listed_weights(weights=8, listed=8):
+    """A chain of MatMuls and Muls, whose first `listed` initializers are inputs too."""
+    arrays = {f"w{at}": normal(4, seed=at) if at % 2 else normal(4, 4, seed=at) for at in range(weights)}
+    inputs = "".join(f", float{list(each.shape)} {name}" for name, each in list(arrays.items())[:listed])
+    nodes = " ".join(f"x{at + 1} = {'Mul' if at % 2 else 'MatMul'}(x{at}, w{at})" for at in range(weights))
+    return parse(f"(float[1, 4] x0{inputs}) => (float[1, 4] x{weights}) {{ {nodes} }}", **arrays)
+
+
+def input_names(model):
+    return [each.name for each in model.graph.input]
+
+
+def test_weights_freeze_where_all_of_many_are_listed():
+    model = with_listed_weights()
+    result = optimize(model)
+    assert input_names(result.model) == ["x0"] and "Mul" not in ops(result.model)
+    assert result.report.verification.verified and "--keep-weight-inputs" in result.report.notes[0]
+    assert_same_answers(model, result.model, {"x0": normal(1, 4)})
+    assert fuser.compare(model, result.model, timed=False).passed
+    result.model.graph.initializer[0].CopyFrom(
+        onnx.numpy_helper.from_array(normal(4, 4, seed=99), result.model.graph.initializer[0].name)
+    )
+    assert not fuser.compare(model, result.model, timed=False).passed
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (with_listed_weights(), {"keep_weight_inputs": True}),
+        (with_listed_weights(), {"freeze_weights": False}),
+        (with_listed_weights(), {"samples": {"x0": normal(1, 4), "w1": normal(4)}}),
+        (with_listed_weights(weights=4, listed=4), {}),
+        (with_listed_weights(weights=10, listed=9), {}),
+    ],
+    ids=["option", "keyword", "fed by a sample", "few", "not all"],
+)
+def test_weights_stay_inputs_where_that_is_deliberate(model, options):
+    result = optimize(model, **options).model
+    assert input_names(result) == input_names(model)
+    assert_same_answers(model, result, {"x0": normal(1, 4), "w1": normal(4, seed=9)})
+
+
+def test_a_plan_repeats_what_became_of_the_weights(command):
+    onnx.save(with_listed_weights(), "in.onnx")
+    run_fuser = partial(command, "optimize", "in.onnx", "out.onnx", "--no-tune")
+    for arguments, inputs in [
+        (["--keep-weight-inputs", "--report", "kept.json"], 9),
+        (["--plan", "kept.json"], 9),
+        (["--plan", "kept.json", "--freeze-weights"], 1),
+        (["--report", "frozen.json"], 1),
+        (["--plan", "frozen.json"], 1),
+        (["--plan", "frozen.json", "--keep-weight-inputs"], 9),
+    ]:
+        assert run_fuser(*arguments).code == 0
+        assert len(onnx.load("out.onnx").graph.input) == inputs, arguments
+    assert run_fuser("--keep-weight-inputs", "--freeze-weights").code == 2
 
 
 def test_an_overridable_setting_prompts_no_suggestion():

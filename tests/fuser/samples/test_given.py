@@ -90,8 +90,8 @@ def test_strings_from_a_file(tmp_path):
     [
         ({"image": normal(1, 3), "ids": [0]}, "expected 'x', 'ids', found 'image', 'ids'"),
         ({"x": normal(1, 4), "ids": [0]}, r"shape 1x4; expected \?x3"),
-        ({"x": normal(1, 3), "ids": [0.5]}, "type float64; expected int64"),
-        ({"x": np.zeros((1, 3), np.uint8), "ids": [0]}, "type uint8; expected float32"),
+        ({"x": normal(1, 3), "ids": ["0"]}, "type str32; expected int64"),
+        ({"x": np.zeros((1, 3), np.complex64), "ids": [0]}, "type complex64; expected float32"),
         ({"x": np.array([[None] * 3]), "ids": [0]}, "pickled"),
     ],
 )
@@ -102,10 +102,34 @@ def test_a_bad_sample_is_named_at_once(sample, message, tmp_path):
         samples(TWO, tmp_path)
 
 
-def test_values_that_do_not_fit_are_refused():
-    model = parse("(int32[N] x) => (int32[N] y) { y = Neg(x) }")
-    with pytest.raises(InputError, match="do not fit int32"):
-        samples(model, {"x": np.array([2**40])}).feeds[0]
+def test_integers_and_floats_stand_for_each_other():
+    (feeds,) = samples(TWO, {"x": np.array([[0, 7, 255]], np.uint8), "ids": np.array([-1.0])}).feeds
+    assert (feeds["x"].dtype, feeds["x"].tolist()) == (np.float32, [[0, 7, 255]])
+    assert (feeds["ids"].dtype, feeds["ids"].tolist()) == (np.int64, [-1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [
+        *(("int32", each) for each in (2**40, 0.5, 1e10, np.nan, np.inf)),
+        ("uint8", -1.0),
+        ("bool", 2),
+        ("float", 2**24 + 1),
+        ("float16", 70_000),
+    ],
+)
+def test_values_that_do_not_fit_are_refused(kind, number):
+    model = parse(f"({kind}[N] x) => ({kind}[N] y) {{ y = Identity(x) }}")
+    with pytest.raises(InputError, match=f"sample 0: 'x' has values that do not fit {kind}"):
+        samples(model, {"x": np.array([number])}).feeds[0]
+
+
+def test_max_samples_picks_from_all_over():
+    arrays = [{"x": normal(1, 3, size)} for size in range(1, 101)]
+    found = samples(ONE, arrays, max_samples=10)
+    sizes = [feeds["x"].shape[2] for feeds in found.feeds]
+    assert found.describe() == "10 of 100 samples"
+    assert sizes == sorted(set(sizes)) and sizes[-1] > 50
 
 
 def archive_declaring(shape):

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import onnx
+import onnxruntime_extensions
+import pytest
+
+import fuser
+from tests.support import normal, ops, parse
+
+LIBRARY = onnxruntime_extensions.get_library_path()
+
+
+def with_custom_operator(output="positive"):
+    model = parse(
+        f"""(float[N, 64] x) => (float[N, 64] y) {{
+            product = MatMul(x, w)
+            scaled = Mul(product, gain)
+            negative, positive = ai.onnx.contrib.NegPos(scaled)
+            y = MatMul({output}, v)
+        }}""",
+        w=normal(64, 64, seed=1),
+        v=normal(64, 64, seed=2),
+        gain=normal(64),
+    )
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.contrib", 1))
+    return model
+
+
+def test_without_its_library_a_model_is_not_verified_and_the_option_is_named():
+    verification = fuser.optimize(with_custom_operator()).report.verification
+    assert not verification.verified and "--custom-ops" in str(verification)
+
+
+def test_with_its_library_a_model_is_verified_timed_and_profiled(command):
+    onnx.save(with_custom_operator(), "in.onnx")
+    outcome = command("optimize", "in.onnx", "out.onnx", "--strict", "--custom-ops", LIBRARY)
+    assert outcome.code == 0 and "Latency" in outcome.out
+    assert ops(onnx.load("out.onnx")) == ["MatMul", "NegPos", "MatMul"]
+    assert command("compare", "in.onnx", "out.onnx", "--no-time", "--custom-ops", LIBRARY).code == 0
+    assert "NegPos" in command("profile", "out.onnx", "--custom-ops", LIBRARY).out
+
+
+def test_a_difference_behind_a_custom_operator_is_found():
+    found = fuser.compare(
+        with_custom_operator(), with_custom_operator("negative"), custom_ops=LIBRARY, timed=False
+    )
+    assert not found.same and found.outputs["y"].error > 1
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_lower_precisions_work_around_a_custom_operator(precision):
+    samples = [{"x": normal(4, 64, seed=seed)} for seed in range(8)]
+    options = {"precision": precision, "samples": samples, "tune": False, "strict": True}
+    result = fuser.optimize(with_custom_operator(), custom_ops=[Path(LIBRARY)], **options)
+    assert "NegPos" in ops(result.model)
+    assert result.report.after.bytes < 0.8 * result.report.before.bytes
+
+
+@pytest.mark.parametrize(("name", "message"), [("gone.so", "no such file"), ("in.onnx", "cannot load it")])
+def test_a_bad_library_is_named(command, name, message):
+    onnx.save(with_custom_operator(), "in.onnx")
+    outcome = command("optimize", "in.onnx", "out.onnx", "--custom-ops", name)
+    assert outcome.code == 2 and f"--custom-ops {name}: " in outcome.err and message in outcome.err

@@ -3,17 +3,22 @@
 import filecmp
 import re
 import shlex
+import wave
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 
 import fuser
 from models.feeds import save_feeds
 from models.samples import SAMPLES
 from scripts import passes_page
+from tests.support import normal, parse
+from tests.texts import save_tokenizer, text
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,13 +36,46 @@ def examples(page):
             yield from (shlex.split(line, comments=True) for line in found)
 
 
+def save_pictures(classifier):
+    """mobilenetv2.onnx is a small classifier of a fixed size, and photos/ holds its inputs as JPEGs."""
+    model = onnx.ModelProto.FromString(classifier.SerializeToString())
+    for axis in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        axis.dim_value = 64
+    onnx.save(model, "mobilenetv2.onnx")
+    Path("photos").mkdir()
+    for index, feeds in enumerate(SAMPLES["pplcnet"].feeds(16, scale=0.5)):
+        pixels = np.clip(feeds["image"][0].transpose(1, 2, 0) * 58 + 114, 0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(f"photos/{index}.jpg")
+
+
+def save_texts():
+    """Small generated models stand in for the two exports."""
+    for folder, name in {"distilbert": "transformer", "smollm2": "kv-decoder"}.items():
+        Path(folder).mkdir()
+        onnx.save(SAMPLES[name].build(), f"{folder}/model.onnx")
+        save_tokenizer(folder)
+    rng = np.random.default_rng(0)
+    Path("lines.txt").write_text("\n".join(text(*rng.integers(4, 512, size)) for size in range(6, 22, 2)))
+
+
+def save_sounds():
+    onnx.save(parse("(float[N, T] x) => (float[N, T] y) { y = Tanh(x) }"), "speech.onnx")
+    Path("clips").mkdir()
+    with wave.open("clips/a.wav", "wb") as clip:
+        clip.setparams((1, 2, 16000, 0, "NONE", ""))
+        clip.writeframes((normal(20000) * 3000).astype(np.int16).tobytes())
+
+
 @pytest.fixture
 def workplace(command):
-    """What examples take for granted: in.onnx with the input x, a folder of samples, and an application."""
+    """What examples take for granted: in.onnx with the input x, each kind of samples, and an application."""
     model, feeds = SAMPLES["pplcnet"].build(), [{"x": each["image"]} for each in SAMPLES["pplcnet"].feeds(8)]
     model.graph.input[0].name = model.graph.node[0].input[0] = "x"
     onnx.save(model, "in.onnx")
     save_feeds(feeds, Path("samples"))
+    save_pictures(model)
+    save_texts()
+    save_sounds()
     session = onnxruntime.InferenceSession("in.onnx")
     return {"session": session, "run_the_application": lambda: [session.run(None, each) for each in feeds]}
 

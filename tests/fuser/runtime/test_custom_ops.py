@@ -1,13 +1,12 @@
 from pathlib import Path
 
 import onnx
-import onnxruntime_extensions
 import pytest
 
 import fuser
 from tests.support import normal, ops, parse
 
-LIBRARY = onnxruntime_extensions.get_library_path()
+LIBRARY = pytest.importorskip("onnxruntime_extensions").get_library_path()
 
 
 def with_custom_operator(output="positive"):

@@ -68,13 +68,13 @@ class Job:
             each for each in self._passes if not each.lossy and ("fp32" in each.precisions or not is_lossy)
         ]
         build = self._fp32.build(exact, Decisions(self._plan.decisions if self._plan else None), traced=True)
-        build, verdict = self._verified(timed := self._timed(build, tune=self._plan is None))
-        if build is not timed:
-            self._timed(build, tune=False)
+        # A lossy result is judged on all samples, so a step on the way to it need not be.
+        brief = is_lossy and self.samples.real
+        build, verdict = self._verified(self._timed(build, tune=self._plan is None), brief)
         if self._why_untimed:
             report.notes.append(f"Not timed: {self._why_untimed}")
         if is_lossy:
-            build, verdict = self._lowered(build, verdict)
+            build, verdict = self._lowered(build, None if brief else verdict)
         if self._options.strict and (doubt := self.runtime.substitution or verdict.doubt):
             raise CheckError(f"not verified: {doubt}")
         report.verification = verdict.verification(self.runtime.provider)
@@ -102,10 +102,17 @@ class Job:
             self._why_untimed = str(error)
         return build
 
-    def _verified(self, build: Build) -> tuple[Build, Verdict]:
+    def _verified(self, given: Build, brief: bool = False) -> tuple[Build, Verdict]:
         """The build without any pass that changes the answers."""
-        while (verdict := self._verdict(partial(self._verifier.check, build.model))).mismatch:
-            build = self._fp32.without(build, [self._guilty_pass(build, verdict)])
+
+        def judge(model: ir.Model) -> Verdict:
+            return self._verdict(partial(self._verifier.check, model, brief=brief))
+
+        build = given
+        while (verdict := judge(build.model)).mismatch:
+            build = self._fp32.without(build, [self._guilty_pass(build, verdict, judge)])
+        if build is not given:
+            self._timed(build, tune=False)
         return build, verdict
 
     def _verdict(self, check: Callable[[], Verdict]) -> Verdict:
@@ -119,20 +126,19 @@ class Job:
         except RunError as error:
             return Verdict(doubt=f"the original gives nothing to compare with: {error}")
 
-    def _guilty_pass(self, build: Build, verdict: Verdict) -> Pass:
+    def _guilty_pass(self, build: Build, verdict: Verdict, judge: Callable[[ir.Model], Verdict]) -> Pass:
         """Bisect for the first pass whose joining the pipeline makes the result wrong."""
         if not (suspects := build.active):
             raise CheckError(f"the model changes its answers without any pass: {verdict.mismatch}")
         right, wrong = 0, len(suspects)
         while wrong - right > 1:
             middle = (right + wrong) // 2
-            trial = self._fp32.without(build, suspects[middle:]).model
-            is_wrong = self._verdict(partial(self._verifier.check, trial)).mismatch
+            is_wrong = judge(self._fp32.without(build, suspects[middle:]).model).mismatch
             right, wrong = (right, middle) if is_wrong else (middle, wrong)
         self._fp32.leave_out(suspects[right].name, f"was wrong: {verdict.mismatch}")
         return suspects[right]
 
-    def _lowered(self, fp32: Build, fp32_verdict: Verdict) -> tuple[Build, Verdict]:
+    def _lowered(self, fp32: Build, fp32_verdict: Verdict | None) -> tuple[Build, Verdict]:
         """Make and verify the low-precision build. Falls back on `fp32` if it is wrong or does not pay."""
         passes = [each for each in self._passes if each.name not in self._report.left_out]
         latency = self._report.latency
@@ -148,6 +154,9 @@ class Job:
                 raise CheckError(f"the low-precision result was rejected: {verdict.mismatch}")
             objection = verdict.mismatch and f"in {lossy.precision} {verdict.mismatch}"
         if objection := objection or lossy.slowness(fp32, attempt):
+            if fp32_verdict is None:
+                fp32, fp32_verdict = self._verified(fp32)
+                latency = self._report.latency
             self._report.trade = account.trade_offs(
                 fp32.model, latency.speedup if latency else None, is_withdrawn=True
             )

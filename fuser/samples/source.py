@@ -184,9 +184,12 @@ class Samples:
         found = [next(filter(trier.runs, attempts), None) for attempts in groups]
         return [*filter(None, found), *self.other_sizes]
 
-    def for_verification(self, further: bool) -> Sequence[Feeds]:
-        """`feeds` and `variations`; with `further`, also inputs that may fill an output or run a branch."""
-        parts = self.feeds, self.variations, self._further if further else []
+    def for_verification(self, further: bool, brief: bool = False) -> Sequence[Feeds]:
+        """`feeds` and `variations`; with `further`, also inputs that may fill an output or run a branch.
+
+        `brief` takes only the feeds that are timed.
+        """
+        parts = self.for_timing if brief else self.feeds, self.variations, self._further if further else []
         return _LazyFeeds([partial(part.__getitem__, index) for part in parts for index in range(len(part))])
 
     def subset(self, numbers: Iterable[int]) -> Sequence[Feeds]:

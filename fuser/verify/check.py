@@ -39,9 +39,17 @@ class Verifier:
         """Those of the last exact check, which `OutputError.sample` counts."""
 
     def check(
-        self, candidate: ir.Model, *, tolerance: float | None = None, same_names: bool = True
+        self,
+        candidate: ir.Model,
+        *,
+        tolerance: float | None = None,
+        same_names: bool = True,
+        brief: bool = False,
     ) -> Verdict:
-        """Require the same answers up to rounding. With `same_names`, inner tensors are paired by name."""
+        """Require the same answers up to rounding. With `same_names`, inner tensors are paired by name.
+
+        `brief` tries only a sample of each size, and the made-up inputs.
+        """
         coarsest = max((_COARSER[each] for each in half_types(self._original)), default=1)
         verdict = Verdict(ELEMENTWISE, TOLERANCE * coarsest if tolerance is None else tolerance)
         if self._is_unfit(candidate, verdict):
@@ -51,7 +59,7 @@ class Verifier:
         coverage = Coverage(self._original, candidate, self._runtime)
         monotony = Monotony(self._original)
         for further in (False, True):
-            self.inputs = inputs = self._samples.for_verification(further)
+            self.inputs = inputs = self._samples.for_verification(further, brief)
             new = range(verdict.runs, len(inputs))
             pending = deque([*new[:1], *reversed(new[1:])])  # made-up inputs come last, and get thorough runs
             while pending and not verdict.mismatch:

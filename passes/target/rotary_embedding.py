@@ -1,4 +1,7 @@
-"""A rotary position embedding as onnxruntime's RotaryEmbedding."""
+"""A rotary position embedding as onnxruntime's RotaryEmbedding.
+
+It is not a choice: a region would be charged for the tables of angles, which all layers share.
+"""
 
 import numpy as np
 
@@ -37,7 +40,6 @@ def fuse_rotary(
     require(dims(cos) == dims(sin) and size_of(cos, -1) == width and require(rank(cos)) <= 4)
     require(require(rank(cos)) < 3 or size_of(cos, -3) == 1, "the heads turn by different angles")
     require(_has_equal_halves(cos) and _has_equal_halves(sin), "the halves may turn by different angles")
-    patch.choose("fuse")
 
     # The operator broadcasts nothing, and looks the angles up: each token gets a row of its own.
     op = patch.op
@@ -83,7 +85,7 @@ def _has_equal_halves(value: Value) -> bool:
 PASS = rule_pass(
     "rotary-embedding",
     "target",
-    "Write a rotary position embedding as RotaryEmbedding, unless that is slower.",
+    "Write a rotary position embedding as RotaryEmbedding.",
     [fuse_rotary],
     targets=("cpu", "cuda"),
 )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby, repeat
 
 import numpy as np
 
@@ -101,12 +102,14 @@ class DenseGroup:
     def objection(self) -> str:
         return self._ranges.objection if self._ranges else ""
 
-    def site(self, products: Sequence[Product], limit: int) -> Site:
+    def site(self, products: Sequence[Product], limit: int, rough: bool) -> Site:
+        """`rough` leaves out the guesses of noise, which only a search needs."""
         self.products = {product.name: product for product in products}
         count = sum(each.size for each in self._matrices())
+        noises = repeat(1.0) if rough or self._ranges is None else self._noises(products, limit)
         forms = {
-            each.name: Form(self._noise(each, limit), each.saved_bytes(count), f"int{each.bits}")
-            for each in products
+            each.name: Form(noise, each.saved_bytes(count), f"int{each.bits}")
+            for each, noise in zip(products, noises, strict=False)
         }
         return Site(
             name_of(self.nodes[-1].outputs[0]),
@@ -125,7 +128,8 @@ class DenseGroup:
             rough or bool(self.lookups) or not self._patches
         )  # fitting a table to a layer would harm its rows
         has_bias = not self.lookups and _layer(node).bias is not None
-        if (key := (self.digests[node], has_bias, product, rough)) not in self._stored:
+        storage = product is TABLE, product.rotated, product.block, product.bits
+        if (key := (self.digests[node], has_bias, storage, rough)) not in self._stored:
             weights, smoothing = _weights(node), self.smoothing(product)
             exact = product.rotate(weights * smoothing.scale.astype(np.float32))[None]
             inputs = None if rough else product.rotate(self._rows(smoothing))[None]
@@ -150,27 +154,24 @@ class DenseGroup:
         """The distinct weights, as [outputs, inputs]."""
         return map(_weights, {digest: node for node, digest in self.digests.items()}.values())
 
-    def _rows(self, smoothing: SmoothQuant) -> Array:
+    def _rows(self, smoothing: SmoothQuant, most: int | None = None) -> Array:
         rows = require(self._patches).within(require(self._ranges))[..., 0]
+        rows = rows[:: -(-len(rows) // most)] if most else rows
         rows = (rows - smoothing.shift.astype(np.float32)) / smoothing.scale.astype(np.float32)
         lengths = np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-30)
         return np.asarray(rows * np.minimum(1, _LOUD * np.median(lengths) / lengths))
 
-    def _noise(self, product: Product, limit: int) -> float:
-        """The squared error over the squared output."""
-        if self._ranges is None:
-            return 1.0
-        smoothing = self.smoothing(product)
-        rows, weights = (
-            self._rows(smoothing),
-            np.vstack([each[:: -(-len(each) // _GLIMPSE)] for each in self._matrices()]),
-        )
-        rows, weights = rows[:: -(-len(rows) // _GLIMPSE)].astype(np.float64), weights * smoothing.scale
-        low, high = ((each - smoothing.shift) / smoothing.scale for each in self._ranges.bounds(-0.5))
-        signal = np.square((rows + smoothing.shift / smoothing.scale) @ weights.T).mean()
-        return float(
-            1e4 * product.noise(weights, limit, rows, high.max() - low.min()).mean() / (signal + 1e-30)
-        )
+    def _noises(self, products: Sequence[Product], limit: int) -> Iterator[float]:
+        """For each form, the squared error over the squared output."""
+        glimpse = np.vstack([each[:: -(-len(each) // _GLIMPSE)] for each in self._matrices()])
+        for _, alike in groupby(products, lambda each: bool(each.block)):
+            smoothing = self.smoothing((forms := list(alike))[0])
+            shift, scale = smoothing.shift, smoothing.scale
+            rows, weights = self._rows(smoothing, _GLIMPSE).astype(np.float64), glimpse * scale
+            low, high = ((each - shift) / scale for each in require(self._ranges).bounds(-0.5))
+            signal = np.square((rows + shift / scale) @ weights.T).mean() + 1e-30
+            for each in forms:
+                yield float(1e4 * each.noise(weights, limit, rows, high.max() - low.min()).mean() / signal)
 
 
 @rule(Op("MatMul", "x", Op("Transpose", Const("table"), name="transpose", shared=True)))

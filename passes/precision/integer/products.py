@@ -61,6 +61,7 @@ class Product:
     def noise(self, weights: Array, limit: int, rows: Array, span: float) -> Array:
         """The mean squared error in an output, for each of some rows of a tensor with this `span`."""
         weights, rows = self.rotate(weights), self.rotate(rows)
+        span = float(np.ptp(rows)) if self.rotated else span
         scale = self.levels(weights[None], limit).scale[0]
         blocks = rows.reshape(len(rows), scale.shape[1], -1)
         spans = 2 * np.abs(blocks).max(-1) if self.block or self.by_row else np.full((len(rows), 1), span)

@@ -146,7 +146,7 @@ class Quantizer(Lowering):
         for group in groups:
             group.drop_hidden_observers()
         self._groups = {
-            g: g.site(products, self._limit)
+            g: g.site(products, self._limit, calibrator.rough)
             for g, products in groups.items()
             if self._admits(g.nodes, g.objection)
         }

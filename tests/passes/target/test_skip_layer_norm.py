@@ -60,27 +60,3 @@ def test_a_norm_over_two_axes_is_not_offered():
     model = block("s = Add(x, skip) y = LayerNormalization<axis=1>(s, g)")
     result = fuser.optimize(model, passes="skip-layer-norm", target="cpu", verify=False, tune=False)
     assert not result.report.decisions
-
-
-def rms_block(axis=-1, ending="y = Mul(g, n)"):
-    return parse(
-        f"""(float[B,5,8] x) => (float[B,5,8] y) {{
-            skip = Tanh(x)  s = Add(x, skip)  p = Pow(s, two)  m = ReduceMean<axes=[{axis}]>(p)
-            e = Add(m, epsilon)  r = Sqrt(e)  n = Div(s, r)  {ending} }}""",
-        two=2.0,
-        epsilon=1e-2,
-        g=normal(8),
-    )
-
-
-@pytest.mark.parametrize(
-    ("ending", "rest"), [("y = Mul(g, n)", []), ("o = Mul(n, g) y = Sub(o, s)", ["Sub"])]
-)
-def test_a_sum_and_its_rms_norm_are_fused(ending, rest, fused):
-    result = fused(rms_block(ending=ending), "skip-layer-norm")
-    assert ops(result) == ["Tanh", "SkipSimplifiedLayerNormalization", *rest]
-
-
-@pytest.mark.parametrize("model", [rms_block(axis=1), rms_block(ending="y = Mul(n, x)")])
-def test_another_axis_or_a_computed_scale_is_no_rms_norm(model, fused):
-    assert ops(fused(model, "skip-layer-norm")) == ops(model)

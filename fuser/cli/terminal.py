@@ -15,7 +15,7 @@ from rich.text import Text
 from fuser.text import printable
 
 _WIDTH_IN_A_PIPE = 10_000  # so that no line is broken
-_QUIET_SECONDS, _REPEAT_SECONDS = 5.0, 60.0
+_QUIET_SECONDS, _REPEAT_SECONDS, _TICK_SECONDS = 5.0, 60.0, 1.0
 
 
 def line(text: str = "", style: str = "") -> Text:
@@ -62,14 +62,13 @@ def give_up_output(message: str) -> None:
 def progress() -> Iterator[Callable[[str], None]]:
     """Shows the current step and the time spent: in place on a terminal, and otherwise as a log."""
     if not sys.stderr.isatty():
-        log = StageLog(time.monotonic)
-        timer = threading.Timer(_QUIET_SECONDS, log.write)  # for the stage that is under way by then
-        timer.start()
+        log, done = StageLog(time.monotonic), threading.Event()
+        (heartbeat := threading.Thread(target=log.write_until, args=[done], daemon=True)).start()
         try:
             yield log.step
         finally:
-            timer.cancel()
-            timer.join()
+            done.set()
+            heartbeat.join()
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -83,7 +82,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 class StageLog:
     """Prints a line on stderr at each stage of a long run, and nothing in a short one.
 
-    A step's first word names its stage. Trials take turns through a few stages, so one repeats only seldom.
+    A step's first word names its stage. A stage that lasts, or comes back, gets at most a line a minute.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -95,6 +94,11 @@ class StageLog:
         stage, _, name_of_pass = text.partition(": ")
         self._step = f"{stage} passes" if name_of_pass else text
         self.write()
+
+    def write_until(self, done: threading.Event) -> None:
+        """Also write while one step lasts, since a CI service may end a job that has gone silent."""
+        while not done.wait(_TICK_SECONDS):
+            self.write()
 
     def write(self) -> None:
         with self._lock, suppress(OSError):  # a closed log is no reason to stop

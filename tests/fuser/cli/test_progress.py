@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import onnx
 
 from fuser.cli import terminal
@@ -23,6 +25,13 @@ def test_the_log_has_a_line_for_each_stage_of_a_long_run(capsys):
         "[1:15] calibrating on sample 8 of 9",
         r"[1:16] tuning \x1b[2J",
     ]
+
+
+def test_a_step_that_lasts_is_repeated(capsys):
+    log, is_done = terminal.StageLog(iter([0, 1, 6, 30, 66]).__next__), iter([False] * 3 + [True])
+    log.step("verifying")
+    log.write_until(SimpleNamespace(wait=lambda _: next(is_done)))
+    assert capsys.readouterr().err.splitlines() == ["[0:06] verifying", "[1:06] verifying"]
 
 
 def test_the_log_goes_to_stderr_in_a_pipe(command, monkeypatch):

@@ -18,6 +18,7 @@ from fuser.rewriting.context import Context
 from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
 from fuser.runtime.profiling import KernelProfile, NodeTime, kernel_profiles
 from fuser.samples import Samples
+from fuser.samples.selection import FEW
 from fuser.targets import TARGETS
 
 
@@ -41,7 +42,7 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
     if options.samples is not None:
         progress("reading the samples")
-    samples = Samples(loaded, options, runtime)
+    samples = Samples(loaded, options, runtime, FEW)
     progress("profiling")
     try:
         (traced,) = kernel_profiles(runtime, loaded, samples.feeds[:1])

@@ -12,18 +12,22 @@ from fuser.runtime import Runtime
 from fuser.samples import stored
 from fuser.samples.fitting import checked_shapes
 from fuser.samples.preprocess import from_function
-from fuser.samples.selection import files_under, picked, share, suffix
+from fuser.samples.selection import Amounts, files_under, picked, share, suffix
 from fuser.samples.stored import Dataset, Stored
 from fuser.samples.texts import from_texts, takes_text
 
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 
 
-def find(model: ir.Model, inputs: Sequence[ir.Value], options: Options, runtime: Runtime) -> Dataset:
+def find(
+    model: ir.Model, inputs: Sequence[ir.Value], options: Options, runtime: Runtime, most: Amounts
+) -> Dataset:
     """The samples that `options` names. `inputs` are those that a sample may feed."""
     if not isinstance(options.samples, str | os.PathLike):
         options.refuse(["preprocess"], "needs the path of a file or a folder as samples")
         return _of_arrays(stored.in_memory(options.samples), options)
+    if count := options.max_samples:
+        most = Amounts(count, count, count)
     path = Path(options.samples)
     with stored.reading(path):
         path.stat()
@@ -31,7 +35,7 @@ def find(model: ir.Model, inputs: Sequence[ir.Value], options: Options, runtime:
         options.refuse(
             [*PICTURE_OPTIONS, "tokenizer"], "cannot go with --preprocess, which does all the work"
         )
-        return from_function(path, inputs, options)
+        return from_function(path, most.files, inputs, options.preprocess)
 
     is_folder = path.is_dir()
     arrays = stored.in_folder(path, inputs) if is_folder else []
@@ -44,10 +48,10 @@ def find(model: ir.Model, inputs: Sequence[ir.Value], options: Options, runtime:
     texts = [each for each in files if suffix(each) == ".txt"]
     if texts and (not is_folder or (takes_text(model) and not arrays)):
         options.refuse(PICTURE_OPTIONS, "is for pictures, and these samples are text")
-        return from_texts(texts, model, options, runtime)
+        return from_texts(texts, most, model, options, runtime)
     if len(pictures) > len(arrays):  # then arrays that do not fit are labels or the like
         options.refuse(["tokenizer"], "is for text, and these samples are pictures")
-        return from_pictures(pictures, model, options)
+        return from_pictures(pictures, most.files, model, options)
     if arrays or not is_folder:
         return _of_arrays(arrays or [stored.numpy_file(path, inputs)], options)
     if pickles := [each for each in files if suffix(each) in _PICKLES]:

@@ -31,7 +31,7 @@ PICTURE_FORMATS = {
 }
 """Pillow's names, by suffix. It knows more, but those are documents and data, or start other programs."""
 
-_MOST_PICTURES, _THREADS = 128, 4
+_THREADS = 4
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"  # 114, as YOLO has it
 _DRAFT_FACTOR = 2
@@ -88,12 +88,12 @@ def _axes(shape: Sequence[int | str]) -> str:
     return "HW" if len(shape) == 2 and all(isinstance(size, int) and size > 1 for size in shape) else ""
 
 
-def from_pictures(files: Sequence[str], model: ir.Model, options: Options) -> Dataset:
+def from_pictures(files: Sequence[str], most: int, model: ir.Model, options: Options) -> Dataset:
     target = _PictureInput.of(model, options)
     config = beside(model, "preprocessor_config.json")
     processor = _with_options(ImageProcessor.read(config) if config else ImageProcessor(), options, target)
     geometry = _settled(processor.geometry, options, target)
-    paths, spool = list(map(regular, picked(files, options.max_samples or _MOST_PICTURES))), Spool()
+    paths, spool = list(map(regular, picked(files, most))), Spool()
     formats = sorted(set(PICTURE_FORMATS.values()) & set(Image.registered_extensions().values()))
 
     def sample(batch: list[Path]) -> Stored:

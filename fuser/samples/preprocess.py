@@ -13,7 +13,6 @@ from typing import Any
 import onnx_ir as ir
 
 from fuser.errors import InputError
-from fuser.options import Options
 from fuser.samples.fitting import fit
 from fuser.samples.selection import drawn, files_under, regular, share, suffix
 from fuser.samples.stored import Dataset, Spool, Stored, as_feed
@@ -21,7 +20,6 @@ from fuser.text import counted
 
 Function = Callable[[str], Any]
 
-_MOST_SAMPLES = 128
 _TRIES = 8
 """A kind of file is taken for stray once the function has failed on this many, and read none."""
 _NEVER_SAMPLES = (".py", ".md", ".onnx")
@@ -31,17 +29,16 @@ class _Raised(InputError):
     """The user's code raised an exception."""
 
 
-def from_function(path: Path, inputs: Sequence[ir.Value], options: Options) -> Dataset:
+def from_function(path: Path, most: int, inputs: Sequence[ir.Value], preprocess: str | Function) -> Dataset:
     """The function must read all files that have one suffix, or none: those are strays, such as labels."""
-    assert options.preprocess is not None
     files = [str(path)]
     if path.is_dir():
         files = [each for each in files_under(path) if suffix(each) not in _NEVER_SAMPLES]
-    spool, room = Spool(), options.max_samples or _MOST_SAMPLES
+    spool, room = Spool(), most
     made: dict[str, list[Stored]] = {}
     failures: dict[str, list[_Raised]] = {suffix(each): [] for each in files}
     readable: set[str] = set()
-    with _loaded(options.preprocess) as (function, scripts):
+    with _loaded(preprocess) as (function, scripts):
         for file in (files[index] for index in drawn(len(files), len(files))):
             failed = failures[kind := suffix(file)]
             if not room:

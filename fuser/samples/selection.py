@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,20 @@ from fuser.text import counted
 T = TypeVar("T")
 _STRAY_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
 _STRAY_STEMS = {"readme", "license", "licence"}
+
+
+class Amounts(NamedTuple):
+    """How much is picked at most: pictures or a function's samples, an encoder's lines, and a decoder's."""
+
+    files: int
+    lines: int
+    prompts: int
+
+
+ENOUGH = Amounts(files=128, lines=256, prompts=32)
+"""To calibrate on, and to judge by."""
+FEW = ENOUGH._replace(files=16, prompts=1)
+"""Where only the first sample runs. Lines cost nothing, and their number sets the size of a batch."""
 
 
 def files_under(folder: Path) -> list[str]:

@@ -28,6 +28,7 @@ from fuser.runtime import Feeds, Runtime
 from fuser.samples import given, stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
+from fuser.samples.selection import ENOUGH, Amounts
 from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
     flipped_flags,
@@ -89,7 +90,7 @@ class Samples:
     Given samples are checked at once. Nothing is generated or run until `feeds` is asked for.
     """
 
-    def __init__(self, model: ir.Model, options: Options, runtime: Runtime) -> None:
+    def __init__(self, model: ir.Model, options: Options, runtime: Runtime, most: Amounts = ENOUGH) -> None:
         self._model, self._options, self._runtime = model, options, runtime
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
@@ -97,7 +98,7 @@ class Samples:
         overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
         inputs = [*self._required, *overridable]
         _check_shape_option(options.shape, self._required)
-        found = given.find(model, inputs, options, runtime) if self.real else stored.Dataset([], "")
+        found = given.find(model, inputs, options, runtime, most) if self.real else stored.Dataset([], "")
         self._description = found.description
         self.files = [*found.files, *(path for each in found.samples for path in each.files)]
         self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found.samples]

@@ -12,13 +12,12 @@ from fuser.errors import InputError, RunError
 from fuser.graph.queries import dims, name_of, required_inputs
 from fuser.options import Options
 from fuser.runtime import Runtime
-from fuser.samples.selection import batches, drawn, regular, share
+from fuser.samples.selection import Amounts, batches, drawn, regular, share
 from fuser.samples.stored import Dataset, Spool, reading
 from fuser.samples.tokenizer import Tokenizer
 from fuser.samples.tokens import TokenInputs, takes_ids
 from fuser.text import counted
 
-_MOST_LINES, _MOST_PROMPTS = 256, 32
 _LONGEST_TEXT, _LONGEST_PROMPT = 512, 256  # tokens
 _LONGEST_LINE = 2**16  # characters
 _LARGEST_BATCH, _ENOUGH_BATCHES = 8, 16
@@ -41,20 +40,22 @@ def takes_text(model: ir.Model) -> bool:
     )
 
 
-def from_texts(files: Sequence[str], model: ir.Model, options: Options, runtime: Runtime) -> Dataset:
+def from_texts(
+    files: Sequence[str], most: Amounts, model: ir.Model, options: Options, runtime: Runtime
+) -> Dataset:
     match required_inputs(model.graph):
         case [value] if value.dtype == ir.DataType.STRING:
-            return _as_strings(files, value, options)
+            return _as_strings(files, most.lines, value, options)
     inputs = TokenInputs(model, options)
     if inputs.caches:
-        return _for_decoder(files, inputs, model, options, runtime)
-    return _for_encoder(files, inputs, model, options)
+        return _for_decoder(files, most.prompts, inputs, model, options, runtime)
+    return _for_encoder(files, most.lines, inputs, model, options)
 
 
-def _as_strings(files: Sequence[str], value: ir.Value, options: Options) -> Dataset:
+def _as_strings(files: Sequence[str], most: int, value: ir.Value, options: Options) -> Dataset:
     """For a model that holds its own tokenizer."""
     options.refuse(["tokenizer"], f"does not apply: {value.name!r} takes the text as it is")
-    lines, total = _picked_lines(files, options.max_samples or _MOST_LINES)
+    lines, total = _picked_lines(files, most)
     shape = options.shape.get(name_of(value), dims(value))
     sizes = [1] if shape is None else [size if isinstance(size, int) else 1 for size in shape]
     spool, samples = Spool(), []
@@ -64,9 +65,11 @@ def _as_strings(files: Sequence[str], value: ir.Value, options: Options) -> Data
     return Dataset(samples, share(len(lines), total, "line"), list(map(Path, files)))
 
 
-def _for_encoder(files: Sequence[str], inputs: TokenInputs, model: ir.Model, options: Options) -> Dataset:
+def _for_encoder(
+    files: Sequence[str], most: int, inputs: TokenInputs, model: ir.Model, options: Options
+) -> Dataset:
     tokenizer = Tokenizer(model, options, inputs.length, _LONGEST_TEXT)
-    lines, total = _picked_lines(files, options.max_samples or _MOST_LINES)
+    lines, total = _picked_lines(files, most)
     rows = _encoded(lines, tokenizer)
     # Without a mask, padding would change the answers.
     size = inputs.batch or (
@@ -81,11 +84,11 @@ def _for_encoder(files: Sequence[str], inputs: TokenInputs, model: ir.Model, opt
 
 
 def _for_decoder(
-    files: Sequence[str], inputs: TokenInputs, model: ir.Model, options: Options, runtime: Runtime
+    files: Sequence[str], most: int, inputs: TokenInputs, model: ir.Model, options: Options, runtime: Runtime
 ) -> Dataset:
     length = None if inputs.length == 1 else inputs.length
     tokenizer = Tokenizer(model, options, length, _LONGEST_PROMPT)
-    lines, total = _picked_lines(files, options.max_samples or _MOST_PROMPTS)
+    lines, total = _picked_lines(files, most)
     rows, spool, samples, steps = _encoded(lines, tokenizer), Spool(), [], 0
     try:
         session = runtime.load(model, optimized=False)

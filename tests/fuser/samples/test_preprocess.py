@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import fuser
 from fuser import InputError, files
 from fuser.options import parse_options
 from fuser.runtime import Runtime
@@ -95,6 +97,12 @@ def test_a_damaged_file_is_named_with_the_line_that_failed(number):
 def test_bad_input_is_named(preprocess, options, message):
     with pytest.raises(InputError, match=message):
         samples(preprocess, **options)
+
+
+def test_profile_makes_fewer_samples_than_compare():
+    options = {"samples": "clips/0.dat", "preprocess": lambda _: itertools.repeat({"x": [0.5]})}
+    assert fuser.compare(MODEL, MODEL, timed=False, **options).inputs.startswith("128 samples")
+    assert fuser.profile(MODEL, **options).inputs.startswith("16 samples")
 
 
 def test_what_the_function_prints_stays_out_of_the_json(command):

@@ -37,7 +37,7 @@ class Options:
     full_range_weights: bool = False
     metric: str | Metric = "auto"
     tolerance: float | None = None
-    time_limit: float = 240.0
+    time_limit: float = 180.0
     opset: int | None = None
     tune: bool = True
     plan: PathLike | None = None

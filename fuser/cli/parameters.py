@@ -58,7 +58,7 @@ Metric = Annotated[
 ]
 Tolerance = Annotated[float | None, Option(metavar="ERROR", help="The largest error to accept.")]
 TimeLimit = Annotated[
-    float | None, Option(metavar="SECONDS", help="For the search of a lower precision. Default: 240.")
+    float | None, Option(metavar="SECONDS", help="For the search of a lower precision. Default: 180.")
 ]
 Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")]
 NoTune = Annotated[bool, _flag("--no-tune", "Time nothing, so that every run writes the same bytes.")]

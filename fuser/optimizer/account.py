@@ -36,8 +36,6 @@ class Account:
             return f"the chosen layers could not be written in {precision}"
         if attempt.findings is None:
             return "the plan lowers nothing"
-        if self._was_cut_short:
-            return "the time ran out before anything fitted the accuracy budget"
         if attempt.findings.paying:
             return "the accuracy budget admits no layer"
         return f"no layer is faster in {precision}"
@@ -80,7 +78,9 @@ class Account:
         gain, own = search.costs.gain, {} if is_withdrawn else self.attempt.selection
         over = [each for each in search.judged if not budget.holds(each[1]) and math.isfinite(each[1].risk)]
         front = [a for a in over if not any(gain(b[0]) > gain(a[0]) and b[1].risk <= a[1].risk for b in over)]
-        front = sorted((each for each in front if gain(each[0]) > gain(own)), key=lambda each: -gain(each[0]))
+        front = sorted(
+            (each for each in front if search.gains_more(each[0], own)), key=lambda each: -gain(each[0])
+        )
         shown = front[:: math.ceil(len(front) / _MOST_TRADE_OFFS) or 1][::-1]
         error = next((score.error for each, score in search.judged if each == own), 0.0)
         points, time = (

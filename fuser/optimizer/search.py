@@ -23,6 +23,8 @@ _NEGLIGIBLE = 0.02
 _PRICES = 96
 _REFILLS = 3
 _SPENT = 0.85
+_NEAR = 0.99
+"""A selection with this share of another's gain is as good."""
 
 
 @dataclass
@@ -41,20 +43,25 @@ class Search:
     was_cut_short: bool = False
 
     def run(self) -> Selection:
-        """The best selection that fits; or, once the time is up, the best so far."""
+        """The best selection that fits; or, once the time is up, the best so far or the next one."""
         if not (fastest := self.costs.best()) or (self._fits(fastest) and self._holds_on_all(fastest)):
             return fastest
-        noise = self._noise(fastest)
         best: Selection = max(
             filter(self._fits, self._without_each_form(fastest)), key=self.costs.gain, default={}
         )
+        if best and not self.gains_more(fastest, best) and self._holds_on_all(best):
+            return best
+        noise = self._noise(fastest)
         for _ in range(1 + _REFILLS):
-            steps = [step for step in self._steps(noise) if self.costs.gain(step) > self.costs.gain(best)]
+            steps = [step for step in self._steps(noise) if self.gains_more(step, best)]
             failing, fitting = -1, len(steps)
-            while fitting - failing > 1 and self._has_time():
-                middle = (failing + fitting) // 2
-                failing, fitting = (failing, middle) if self._fits(steps[middle]) else (middle, fitting)
-            best = steps[fitting] if fitting < len(steps) else best
+            while fitting - failing > 1 and self.gains_more(steps[failing + 1], best):
+                if best and not self._has_time():
+                    break
+                if self._fits(steps[middle := (failing + fitting) // 2]):
+                    fitting, best = middle, steps[middle]
+                else:
+                    failing = middle
             if (
                 failing < 0
                 or not self._has_time()
@@ -67,6 +74,10 @@ class Search:
             noise[max(added, key=noise.__getitem__)] = math.inf
         fitted = [selection for selection, score in self.judged if self.budget.holds(score)]
         return next(filter(self._holds_on_all, sorted(fitted, key=self.costs.gain, reverse=True)), {})
+
+    def gains_more(self, selection: Selection, other: Selection) -> bool:
+        """Whether the difference is worth a run."""
+        return _NEAR * self.costs.gain(selection) > self.costs.gain(other)
 
     def _has_time(self) -> bool:
         self.was_cut_short |= self.time_left() <= 0
@@ -113,8 +124,8 @@ class Search:
         whole = min(self._score(fastest).noise, 1e6)
         sensitivity = dict.fromkeys(tried, whole / sum(guesses.values()))
         pending: list[tuple[float, Sequence[str]]] = [(-math.inf, list(tried))]
-        probes = 0
-        while pending and probes < _MOST_PROBES and self.time_left() > 0.5:
+        probes, reserve = 0, max(self.time_left() / 2, 0)
+        while pending and probes < _MOST_PROBES and self.time_left() > reserve:
             _, group = heapq.heappop(pending)
             size = math.ceil(len(group) / (4 if probes else 8))
             for part in (group[start : start + size] for start in range(0, len(group), size)):

@@ -17,9 +17,9 @@ from fuser.runtime import Feeds, timing
 from fuser.tuning.probe import Observation, Probe
 from fuser.tuning.regions import Region, cut, neighbourhood, work
 
-_SECONDS_PER_OPTION = 0.8
+_SECONDS_PER_OPTION, _SECONDS_PER_CONTEST = 0.8, 1.5
 _LEAST_SECONDS, _MOST_SECONDS, _RUNS = 25.0, 75.0, 60
-"""All regions together get the time of so many runs of the model, within these bounds."""
+"""All regions together get the time of so many runs of the model, or more if many, within bounds."""
 
 
 @dataclass
@@ -64,10 +64,12 @@ class Tuner:
 
     def tune(self) -> Decisions:
         """Time what the survey found. Returns the decisions for the second build."""
-        self._has_time = timing.allowance(
-            min(max(_RUNS * self._probe.seconds, _LEAST_SECONDS), _MOST_SECONDS)
-        )
-        for contest in sorted(self._contests.values(), key=lambda each: -each.stake):
+        wanted = max(_RUNS * self._probe.seconds, _SECONDS_PER_CONTEST * len(self._contests))
+        self._has_time = timing.allowance(min(max(wanted, _LEAST_SECONDS), _MOST_SECONDS))
+        contests = sorted(self._contests.values(), key=lambda each: -each.stake)
+        # Stakes are guesses that compare badly across rules, so each rule's largest goes first.
+        leaders = {each.choice.rule: each for each in reversed(contests)}
+        for contest in sorted(contests, key=lambda each: leaders[each.choice.rule] is not each):
             self._hold(contest)
         self._probe = self._new_probe()  # new tensors and their sizes have other names in another build
         return Decisions(judge=self._judge)

@@ -100,7 +100,8 @@ def test_each_tolerance_of_the_trade_buys_its_layers():
 def test_when_the_time_is_up_the_result_still_holds_the_budget():
     report = optimized(toy({"t3": 0.2}), time_limit=0).report
     assert report.verification.verified and report.verification.largest_error < 0.05
-    assert "the time ran out" in " ".join(report.notes)
+    assert "reached its --time-limit" in " ".join(report.notes)
+    assert 0 < report.trade[0].layers < COUNT
 
 
 def test_without_samples_nothing_is_judged_by_noise_or_called_verified():

@@ -120,7 +120,9 @@ class DenseGroup:
         )
 
     def smoothing(self, product: Product) -> SmoothQuant:
-        return SmoothQuant.none(self.width) if product.block or self.lookups else self._smoothing
+        if self.lookups or self._ranges is None:
+            return SmoothQuant.none(self.width)
+        return self._block_smoothing if product.block else self._smoothing
 
     def stored(self, node: Node, product: Product, target: Target, limit: int, rough: bool) -> StoredWeights:
         """The weights of a layer or a lookup in a form."""
@@ -145,10 +147,17 @@ class DenseGroup:
 
     @cached_property
     def _smoothing(self) -> SmoothQuant:
-        if self._ranges is None:
-            return SmoothQuant.none(self.width)
-        gains = sum((np.einsum("oi,oi->i", each, each) for each in self._matrices()), np.zeros(self.width))
-        return SmoothQuant.suiting(*self._ranges.bounds(), gains)
+        return SmoothQuant.suiting(*require(self._ranges).bounds(), self._gains)
+
+    @cached_property
+    def _block_smoothing(self) -> SmoothQuant:
+        rows = self._rows(SmoothQuant.none(self.width))
+        return SmoothQuant.for_blocks(np.square(rows, dtype=np.float64).mean(0), self._gains)
+
+    @cached_property
+    def _gains(self) -> Array:
+        """For each input channel, the sum of its squared weights."""
+        return sum((np.einsum("oi,oi->i", each, each) for each in self._matrices()), np.zeros(self.width))
 
     def _matrices(self) -> Iterator[Array]:
         """The distinct weights, as [outputs, inputs]."""

@@ -29,6 +29,9 @@ from .parameters import equalization_scales
 
 _WORTH_A_KERNEL = 2.0
 """The factor by which scaling, and then shifting, must cut the quantization noise to be worth a node."""
+_WORTH_IT_IN_BLOCKS = 1.15
+_INPUT_EXPONENT = 0.4
+"""Under the ideal of a half, since GPTQ makes up for part of the error of loud inputs."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,19 @@ class SmoothQuant:
             if noise(way) * _WORTH_A_KERNEL < noise(best):
                 best = way
         return best
+
+    @staticmethod
+    def for_blocks(powers: Array, gains: Array) -> "SmoothQuant":
+        """As AWQ (Lin et al., arXiv 2306.00978): loud inputs get larger weights, which round more finely.
+
+        `powers` are the mean squares of the channels.
+        """
+        powers, gains = (each + 1e-4 * each.mean() + 1e-30 for each in (powers, gains))
+        scale = np.sqrt(powers**_INPUT_EXPONENT / np.sqrt(gains))
+        scale /= np.median(scale)
+        noise = np.sum(powers / scale**2) * np.sum(gains * scale**2)
+        is_worth_it = noise * _WORTH_IT_IN_BLOCKS < powers.sum() * gains.sum()
+        return SmoothQuant(scale, np.zeros(len(scale))) if is_worth_it else SmoothQuant.none(len(scale))
 
     def apply(self, patch: Patch, x: Value, is_last_use: bool) -> Value:
         """Write `(x - shift) / scale`. With `is_last_use` of x, it may fold into the nodes before."""

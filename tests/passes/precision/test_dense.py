@@ -11,7 +11,14 @@ from tests.passes.precision.forms import forms_of, in_form, relative_error
 from tests.support import normal, op_counts, parse, random_feeds, run
 
 W, V = normal(64, 128) / 8, normal(128, 64, seed=1) / 8
-FORMS = {"int8": 0.04, "int8-rows": 0.04, "int8-rotated": 0.04, "int8-blocks": 0.02, "int4-blocks-32": 0.2}
+FORMS = {
+    "int8": 0.04,
+    "int8-mixed": 0.04,
+    "int8-rows": 0.04,
+    "int8-rotated": 0.04,
+    "int8-blocks": 0.02,
+    "int4-blocks-32": 0.2,
+}
 
 
 def feed_forward(opset=21, batch="N"):
@@ -56,6 +63,15 @@ def test_weights_are_fitted_to_the_samples(form, tmp_path):
     result = in_form(model, form, samples, tmp_path, form[:4])
     want, got = (run(each, unseen)[0] - normal(128) for each in (model, result.model))
     assert np.linalg.norm(got - want) / np.linalg.norm(want) < (0.006 if form == "int8" else 0.025)
+
+
+def test_blocks_round_the_weights_of_loud_inputs_more_finely(tmp_path):
+    """Without the scaling, this errs by 8.6%."""
+    model = parse("(float[1, T, 64] x) => (float[1, T, 128] y) { y = MatMul(x, w) }", 21, w=W)
+    loudness = np.where(np.arange(64) % 32, 1, 12).astype(np.float32)
+    *samples, unseen = [{"x": normal(1, 64, 64, seed=seed) * loudness} for seed in range(17)]
+    result = in_form(model, "int4-blocks-32", samples, tmp_path, "int4")
+    assert relative_error(model, result.model, unseen) < 0.065
 
 
 def test_a_rows_answer_does_not_depend_on_its_batch():

@@ -73,6 +73,7 @@ class PassManager:
         return result
 
     @rare_collections()
+    @files.reusing_weights()
     def prepare(
         self,
         model: Source,

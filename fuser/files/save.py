@@ -1,13 +1,12 @@
-"""Writing a model: to a file, as a proto, or for the runtime."""
+"""Writing a model: to a file, or as a proto."""
 
 import atexit
 import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import onnx
 import onnx_ir as ir
@@ -16,11 +15,12 @@ from fuser import limits
 from fuser.files import wire
 from fuser.files.atomic import Transaction, check_apart
 from fuser.files.external import WeightsFiles
-from fuser.files.weights import ALIGNMENT, bytes_of, no_scratch_space
-from fuser.files.writer import Outline
+from fuser.files.weights import ALIGNMENT, bytes_of
+from fuser.files.writer import Outline, refer
 
 PROTO_FOLDERS: list[Path] = []
 """Holds `proto_weights_folder()` once there is one."""
+_DIGESTS = WeakKeyDictionary[ir.TensorProtocol, bytes]()
 
 
 def save(model: ir.Model, path: Path, transaction: Transaction) -> None:
@@ -40,9 +40,12 @@ def stored_bytes(model: ir.Model) -> int:
 
 def digest_of(model: ir.Model) -> bytes:
     """Equal for models that would be saved as the same bytes."""
-    digest = hashlib.sha256()
-    for chunk in wire.chunks(wire.pieces(Outline(model))):
-        digest.update(chunk)
+    outline = Outline(model)
+    digest = hashlib.sha256(outline.proto.SerializeToString())
+    for _, tensor in outline.deferred:
+        if tensor not in _DIGESTS:
+            _DIGESTS[tensor] = hashlib.sha256(bytes_of(tensor)).digest()
+        digest.update(_DIGESTS[tensor])
     return digest.digest()
 
 
@@ -65,51 +68,22 @@ def proto_weights_folder() -> Path:
     return PROTO_FOLDERS[0]
 
 
-@contextmanager
-def for_runtime(model: ir.Model, expose: Sequence[str]) -> Iterator[bytes | str]:
-    """The model's bytes, or its path in a temporary folder, with `expose` as further outputs."""
-    outline = Outline(model, as_seen_by_passes=True)
-    outline.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expose)
-    if outline.size <= limits.IN_MEMORY_BYTES:
-        yield b"".join(wire.chunks(wire.pieces(outline)))
-        return
-    with tempfile.TemporaryDirectory(prefix="fuser-", ignore_cleanup_errors=True) as folder:
-        try:
-            with Path(folder, "weights").open("wb") as file:
-                _refer(outline, _write_weights(outline, file.write), "weights")
-            (path := Path(folder, "model.onnx")).write_bytes(outline.proto.SerializeToString())
-        except OSError as error:
-            raise no_scratch_space(error) from error
-        yield str(path)
-
-
 def _save_weights(outline: Outline, model_path: Path, transaction: Transaction) -> None:
-    """Write the external data file. It is named by its hash, so it never replaces another model's."""
-    digest = hashlib.sha256()
+    """Write the external data file. It is named by its hash, so it never replaces another model's.
+
+    Tensors are aligned, so that runtimes can map them.
+    """
+    digest, offsets, end = hashlib.sha256(), [], 0
     with transaction.draft(model_path) as new:
-        offsets = _write_weights(outline, new.file.write, digest.update)
+        for _, tensor in outline.deferred:
+            for data in (bytes(gap := -end % ALIGNMENT), bytes_of(tensor)):
+                new.file.write(data)
+                digest.update(data)
+            offsets.append(end + gap)
+            end += gap + tensor.nbytes
         stem = re.sub(r"[^\w-]", "_", model_path.stem)[:50]
         location = f"{stem}.{digest.hexdigest()[:16]}.data"
         new.path, new.is_named_by_contents = model_path.with_name(location), True
-    _refer(outline, offsets, location)
-
-
-def _write_weights(outline: Outline, *sinks: Callable[[bytes | memoryview], object]) -> list[int]:
-    """Write the deferred tensors and return their offsets, aligned so that runtimes can map them."""
-    offsets, end = [], 0
-    for _, tensor in outline.deferred:
-        gap, data = -end % ALIGNMENT, bytes_of(tensor)
-        for sink in sinks:
-            sink(bytes(gap))
-            sink(data)
-        offsets.append(end + gap)
-        end += gap + tensor.nbytes
-    return offsets
-
-
-def _refer(outline: Outline, offsets: Sequence[int], location: str) -> None:
     for (proto, tensor), offset in zip(outline.deferred, offsets, strict=True):
-        proto.data_location = onnx.TensorProto.EXTERNAL
-        for key, content in (("location", location), ("offset", offset), ("length", tensor.nbytes)):
-            proto.external_data.add(key=key, value=str(content))
+        refer(proto, location, offset, tensor.nbytes)
     outline.deferred.clear()

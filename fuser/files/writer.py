@@ -134,6 +134,12 @@ class Outline:
             self.deferred.append((proto, tensor))
 
 
+def refer(proto: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Say where in an external file a deferred tensor's data is."""
+    proto.data_location = onnx.TensorProto.EXTERNAL
+    _fill(proto.external_data, {"location": location, "offset": str(offset), "length": str(length)})
+
+
 def _needs_info(value: Value) -> bool:
     """Whether the value carries something that no inference would find again."""
     if value.doc_string or value.metadata_props:

@@ -22,6 +22,7 @@ from tests.texts import save_tokenizer, text
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/recipes.md"
 
 
 def examples(page):
@@ -83,7 +84,8 @@ def workplace(command):
 @pytest.mark.docs
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 def test_examples_run(page, command, workplace):
-    for example in examples(page):
+    run_elsewhere = list(examples(RECIPES)) if page.name == "README.md" else []
+    for example in (each for each in examples(page) if each not in run_elsewhere):
         if isinstance(example, str):
             exec(compile(example, page.name, "exec"), workplace)
         elif example[0] == "cmp":

@@ -132,6 +132,13 @@ def test_the_steps_of_a_real_decoder_continue_its_prompt():
     np.testing.assert_allclose(np.hstack([run(model, each)[at] for each in feeds]), whole, atol=1e-4)
 
 
+def test_text_feeds_a_decoder_that_is_cut_to_its_last_token(command):
+    samples(SAMPLES["kv-decoder"].build(), [text(*range(30, 39))])
+    options = ["--samples", "lines.txt", "--last-token", "--passes", "dead-code", "--no-tune", "--strict"]
+    assert command("optimize", "model.onnx", "out.onnx", *options).code == 0
+    assert fuser.compare("model.onnx", "out.onnx", samples="lines.txt", timed=False).passed
+
+
 @pytest.mark.parametrize(
     ("model", "content", "options", "message"),
     [

@@ -90,6 +90,9 @@ def test_examples_run(page, command, workplace):
             exec(compile(example, page.name, "exec"), workplace)
         elif example[0] == "cmp":
             assert filecmp.cmp(*example[1:], shallow=False)
+        elif page == RECIPES and example[1] == "optimize":  # timing may leave such small models in fp32
+            outcome = command(*example[1:], "--no-tune", "--strict")
+            assert outcome.code == 0 and "layers are in int8" in outcome.out, (example, outcome)
         else:
             outcome = command(*example[1:])
             assert outcome.code == 0, (example, outcome)

@@ -23,8 +23,8 @@ class Key(Generic[T]):
     name: str
 
     def get(self, owner: ir.Value | ir.Node | ir.Model) -> T | None:
-        found: T | None = owner.meta.data.get(self.name)
-        return found
+        meta = owner._metadata  # the property would make an empty one, at twice the cost of this lookup
+        return None if meta is None else meta.data.get(self.name)
 
     def set(self, owner: ir.Value | ir.Node | ir.Model, entry: T | None) -> None:
         owner.meta.data[self.name] = entry
@@ -54,9 +54,9 @@ def per_tensor(function: Callable[[Array], T]) -> Callable[[ir.TensorProtocol], 
 
     @wraps(function)
     def cached(tensor: ir.TensorProtocol) -> T:
-        if key not in tensor.meta:
-            tensor.meta[key] = function(tensor.numpy())
-        found: T = tensor.meta[key]
-        return found
+        entries: dict[str, T] = tensor.meta.data  # type: ignore[attr-defined]
+        if key not in entries:
+            entries[key] = function(tensor.numpy())
+        return entries[key]
 
     return cached

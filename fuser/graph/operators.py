@@ -103,7 +103,8 @@ def is_pure(node: Node) -> bool:
 
 
 def _plain(attribute: ir.Attr) -> Any:
-    return list(attribute.value) if isinstance(attribute.value, tuple | list) else attribute.value
+    value = attribute.value
+    return list(value) if isinstance(value, (tuple, list)) else value
 
 
 def _hashable(attribute: ir.Attr) -> object:

@@ -1,6 +1,6 @@
 """Questions about the working graph, which is onnx-ir's.
 
-Every rule asks them of every node, so they go straight to the dicts inside onnx-ir's objects.
+Every rule asks them of every node, so they read onnx-ir's slots: its properties take five times as long.
 """
 
 from collections.abc import Container, Iterator
@@ -11,7 +11,8 @@ from onnx_ir import DataType as DataType, Model as Model, Node as Node, Value as
 
 from fuser.graph.meta import DIMS, Array as Array, Dim as Dim, Dims as Dims, per_tensor
 
-_GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+_GRAPH_ATTRIBUTES = frozenset({ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS})
+_ONE = frozenset({1})
 _LARGEST_KEPT = 2**14  # bytes; the array of a larger tensor may pin the pages of a file
 
 
@@ -34,7 +35,7 @@ def size_of(value: Value, axis: int) -> int | None:
 
 def name_of(value: Value) -> str:
     """The value's name, which is unique in the model and stands for the same numbers after any pass."""
-    return value.name or ""
+    return value._name or ""
 
 
 def label(node: Node) -> str:
@@ -44,12 +45,12 @@ def label(node: Node) -> str:
 
 def is_constant(value: Value | None) -> bool:
     """Whether the value is the same on every run. An initializer that a caller may override is not."""
-    return value is not None and value.const_value is not None and not value.is_graph_input()
+    return value is not None and value._const_value is not None and not value._is_graph_input
 
 
 def constant(value: Value | None) -> Array | None:
     """The value's numbers, read-only, if it is constant."""
-    if value is None or (tensor := value.const_value) is None or value.is_graph_input():
+    if value is None or (tensor := value._const_value) is None or value._is_graph_input:
         return None
     kept = _if_small(tensor)
     return _read_only(tensor.numpy()) if kept is None else kept
@@ -68,7 +69,7 @@ def _if_small(numbers: Array) -> Array | None:
 
 def scalar(value: Value | None) -> float | None:
     """The number in a constant of one element, whatever its rank."""
-    if value is None or value.const_value is None or any(size != 1 for size in dims(value) or ()):
+    if value is None or value._const_value is None or not _ONE.issuperset(dims(value) or ()):
         return None
     array = constant(value)
     return None if array is None or array.size != 1 or array.dtype.kind in "OSUc" else float(array.flat[0])
@@ -76,35 +77,38 @@ def scalar(value: Value | None) -> float | None:
 
 def operand(node: Node, index: int = 0) -> Value:
     """An input that the operator requires."""
-    value = node.inputs[index]
+    value = node._inputs[index]
     assert value is not None
     return value
 
 
 def optional_operand(node: Node, index: int) -> Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
+    return node._inputs[index] if index < len(node._inputs) else None
 
 
 def operands(node: Node) -> list[Value]:
-    return [value for value in node.inputs if value is not None]
+    return [value for value in node._inputs if value is not None]
 
 
 def is_op(node: Node | None, *op_types: str) -> bool:
     """Whether the node is one of these standard operators."""
-    return node is not None and node.op_type in op_types and node.domain == ""
+    return node is not None and node._op_type in op_types and node._domain == ""
 
 
 def producer(value: Value | None, *op_types: str) -> Node | None:
     """The node that computes the value, if it is one of these standard operators."""
-    node = None if value is None else value.producer()
-    return node if node is not None and node.op_type in op_types and node.domain == "" else None
+    node = None if value is None else value._producer
+    return node if node is not None and node._op_type in op_types and node._domain == "" else None
 
 
 def sole_user(value: Value) -> Node | None:
     """The one node that needs the value, if nothing else does and it is in the same graph."""
-    first = next(users(value), None)
-    alone = first is not None and first.graph is value.graph and is_private(value, (first,))
-    return first if alone else None
+    first = None
+    for use in value._uses:
+        if first is not None and use.node is not first:
+            return None
+        first = use.node
+    return first if first is not None and first._graph is value.graph and not value._is_graph_output else None
 
 
 def users(value: Value) -> Iterator[Node]:
@@ -118,13 +122,13 @@ def is_private(value: Value, nodes: Container[Node | None]) -> bool:
 
 
 def is_used(value: Value) -> bool:
-    return bool(value._uses) or value.is_graph_output()
+    return bool(value._uses) or value._is_graph_output
 
 
 def subgraphs(node: Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.data.values():
-        if attribute.type in _GRAPH_ATTRIBUTES and not attribute.is_ref():
+    for attribute in node._attributes.data.values():
+        if attribute._type in _GRAPH_ATTRIBUTES and not attribute.is_ref():
             found += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
     return found
 
@@ -132,7 +136,7 @@ def subgraphs(node: Node) -> list[ir.Graph]:
 def walk(graph: ir.Graph) -> Iterator[Node]:
     """Every node, in order, with a node's subgraphs before the node itself."""
     for node in graph:
-        for body in subgraphs(node):
+        for body in subgraphs(node) if node._attributes.data else ():
             yield from walk(body)
         yield node
 

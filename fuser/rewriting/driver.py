@@ -59,11 +59,11 @@ class Rewriter:
     def __call__(self, model: ir.Model, context: Context) -> int:
         nodes = list(walk(model.graph))
         limit = _REWRITES_PER_NODE * (len(nodes) + 10)
-        pending = deque(node for node in nodes if self._everywhere or node.op_type in self._by_root)
+        pending = deque(nodes if self._everywhere else [n for n in nodes if n._op_type in self._by_root])
         count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
-            if node.graph is None or (found := self._first_patch(node, model, context)) is None:
+            if node._graph is None or (found := self._first_patch(node, model, context)) is None:
                 continue
             patch, replacements = found
             count += 1
@@ -86,7 +86,7 @@ class Rewriter:
         if guards_shape_conflict(model, node):
             return None
         start = Match(node)
-        for each in self._by_root.get(node.op_type, self._everywhere):
+        for each in self._by_root.get(node._op_type, self._everywhere):
             if each.where is not None and not each.where(node):
                 continue
             for match in each.pattern.matches(node, start) if each.pattern else [start]:

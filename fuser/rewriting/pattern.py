@@ -1,9 +1,8 @@
-"""Patterns over the graph, and their matcher."""
+"""Patterns over the graph, and their matcher. For speed it reads onnx-ir's slots, as the queries do."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from onnx_ir import Node, Value
 
@@ -14,18 +13,19 @@ from fuser.graph.queries import constant, is_constant, scalar
 COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "Equal", "And", "Or"})
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     """What a pattern has bound so far."""
 
     root: Node
-    bound: Mapping[str, Value | Node] = {}
+    bound: Mapping[str, Value | Node] = field(default_factory=dict)
     constants: tuple[str, ...] = ()
     inner: tuple[Node, ...] = ()
     """The nodes that the rewrite is meant to make unnecessary."""
 
-    def binding(self, name: str | None, found: Value | Node) -> Sequence["Match"]:
+    def binding(self, name: str, found: Value | Node) -> Sequence["Match"]:
         """The match with the name bound, or none if the name stands for something else."""
-        if name is None or self.bound.get(name) is found:
+        if self.bound.get(name) is found:
             return (self,)
         if name in self.bound:
             return ()
@@ -78,21 +78,31 @@ class Op:
         self.settings = {key: each if isinstance(each, tuple) else (each,) for key, each in settings.items()}
 
     def matches(self, node: Node, match: Match) -> Sequence[Match]:
-        if node.op_type not in self.op_types or node.domain != self.domain or not self._has_settings(node):
+        if node._op_type not in self.op_types or node._domain != self.domain:
             return ()
-        values, commutes = node.inputs, node.op_type in COMMUTATIVE and bool(self.inputs)
-        if (
-            len(values) < len(self.inputs)
-            or len(node.outputs) < len(self.outputs)
-            or (commutes and len(values) != 2)
-        ):
+        values, commutes = node._inputs, self.inputs and node._op_type in COMMUTATIVE
+        if len(values) < len(self.inputs) or len(node._outputs) < len(self.outputs):
             return ()
-        found = _match_all(self.inputs, values, match)
+        if (commutes and len(values) != 2) or (self.settings and not self._has_settings(node)):
+            return ()
+        found = self._match_inputs(values, match)
         if commutes:
-            found += _match_all(self.inputs, values[::-1], match)
-        for name, value in zip(self.outputs, node.outputs, strict=False):
-            found = [named for each in found for named in each.binding(name, value)]
+            found += self._match_inputs(values[::-1], match)
+        for index, name in enumerate(self.outputs):
+            found = [named for each in found for named in each.binding(name, node.outputs[index])]
+        if self.name is None or not found:
+            return found
         return [named for each in found for named in each.binding(self.name, node)]
+
+    def _match_inputs(self, values: Sequence[Value | None], match: Match) -> list[Match]:
+        found = [match]
+        for index, pattern in enumerate(self.inputs):
+            if (value := values[index]) is None or not found:
+                return []
+            shorter, found = found, []
+            for each in shorter:
+                found += _match(pattern, value, each)
+        return found
 
     def _has_settings(self, node: Node) -> bool:
         try:
@@ -110,28 +120,22 @@ def is_close(found: float | None, wanted: float) -> bool:
     return found is not None and math.isclose(found, wanted, rel_tol=0 if exact else 1e-6)
 
 
-def _match_all(patterns: Sequence[Pattern], values: Sequence[Value | None], match: Match) -> list[Match]:
-    found = [match]
-    for pattern, value in zip(patterns, values, strict=False):
-        if value is None or not found:
-            return []
-        found = [longer for each in found for longer in _match(pattern, value, each)]
-    return found
-
-
 def _match(pattern: Pattern, value: Value, match: Match) -> Sequence[Match]:
     if isinstance(pattern, str):
         return match.binding(pattern, value)
     if isinstance(pattern, Op):
-        node = value.producer()
-        if node is None or value.index() != pattern.output or node.graph is not match.root.graph:
+        node = value._producer
+        if node is None or value._index != pattern.output or node._graph is not match.root._graph:
             return ()
         found = pattern.matches(node, match)
-        return found if pattern.shared else [each._replace(inner=(*each.inner, node)) for each in found]
+        if pattern.shared or not found:
+            return found
+        return [Match(each.root, each.bound, each.constants, (*each.inner, node)) for each in found]
     if isinstance(pattern, Const):
         if not is_constant(value):
             return ()
-        return match._replace(constants=(*match.constants, pattern.name)).binding(pattern.name, value)
+        constants = (*match.constants, pattern.name)
+        return Match(match.root, match.bound, constants, match.inner).binding(pattern.name, value)
     if isinstance(pattern, AnyOf):
         return [found for spelling in pattern.spellings for found in _match(spelling, value, match)]
     return (match,) if is_close(scalar(value), pattern) else ()

@@ -40,6 +40,7 @@ ENDS = OP_TYPES + "|Mul|Div|Add"
 
 _FLOATS = (DataType.FLOAT, DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16)
 _TANH_SLOPE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_NEARBY = 4  # nodes between a gate and the activation's result
 _LONGEST = 9  # nodes in a row, in the tanh form of Gelu
 
 
@@ -137,7 +138,9 @@ def _single(node: Node) -> Activation:
 
 def _spelled_out(value: Value) -> Iterator[Activation]:
     """Try each way to read the value as a polynomial in some x and in one gate, a function of x."""
-    nearby = sources(value, depth=4)
+    if not _follows_gate(value, _NEARBY):
+        return
+    nearby = sources(value, _NEARBY)
     for gate in (node for each in nearby if (node := producer(each, *_GATES))):
         softplus = producer(operand(gate), "Softplus") if gate.op_type == "Tanh" else None
         first = softplus or gate
@@ -152,6 +155,14 @@ def _spelled_out(value: Value) -> Iterator[Activation]:
             outer = expand(value, [gate.outputs[0]], nodes)
             if outer and outer.keys() == {(1,)} and (found := _hard_sigmoid(gate, outer[1,], nodes)):
                 yield found
+
+
+def _follows_gate(value: Value | None, depth: int) -> bool:
+    """A quick test, which most arithmetic fails: whether a gate is at most `depth` arithmetic nodes back."""
+    if producer(value, *_GATES):
+        return True
+    node = producer(value, *ARITHMETIC) if depth else None
+    return node is not None and any(_follows_gate(each, depth - 1) for each in node.inputs)
 
 
 def _gated(

@@ -30,7 +30,8 @@ def guards_shape_conflict(model: ir.Model, node: Node) -> bool:
 
     onnxruntime loads such a model only as long as it cannot tell that size, so the node must stay as it is.
     """
-    return node.outputs[0].name in (HIDDEN_SIZES.get(model) or ())
+    hidden = HIDDEN_SIZES.get(model)
+    return node.outputs[0].name in hidden if hidden else False
 
 
 def _size_computations_before(misfits: list[Node]) -> frozenset[str]:

@@ -22,13 +22,15 @@ def seeded(model: ir.Model) -> ir.Model:
     A node then draws the same sequence in any session, so two sessions agree for as long as they have run
     equally often.
     """
-    if not _random_nodes(model):
-        return model
-    copy = clone(model)
-    for node in _random_nodes(copy):
+    return seed_in_place(clone(model)) if _random_nodes(model) else model
+
+
+def seed_in_place(model: ir.Model) -> ir.Model:
+    """As `seeded`, for a model that is a temporary copy already."""
+    for node in _random_nodes(model):
         make = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
         node.attributes["seed"] = make("seed", _seed(node))
-    return copy
+    return model
 
 
 def _random_nodes(model: ir.Model) -> list[ir.Node]:

@@ -22,6 +22,7 @@ from fuser.reporting.report import ModelSize, Report
 from fuser.rewriting.choices import Decisions
 from fuser.rewriting.pass_manager import Pass
 from fuser.runtime import Runtime, cpu_name, runtime_version
+from fuser.runtime.process import Worker
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 from fuser.verify.check import Verifier
@@ -45,6 +46,8 @@ class Job:
         self.original, self._options, self._plan, self.progress = original, options, plan, progress
         self._blocklist = Blocklist(options, original)
         self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+        if options.verify or options.tune:
+            Worker.current()  # it imports onnxruntime while the passes run
         self.samples = Samples(original, options, self.runtime)
         self._verifier = Verifier(original, self.runtime, self.samples)
         self._report = report = Report(

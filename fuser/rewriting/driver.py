@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -46,6 +46,21 @@ def rule(pattern: Op | None, *, where: Callable[[Node], bool] | None = None) -> 
     return lambda rewrite: Rule(pattern, rewrite, tuple(inspect.signature(rewrite).parameters)[1:], where)
 
 
+class NodeIndex:
+    """A model's nodes by operator. Passes share one for as long as none of them changes the model."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.nodes = list(walk(model.graph))
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for position, node in enumerate(self.nodes):
+            self._positions[node.op_type].append(position)
+
+    def of_types(self, op_types: Iterable[str]) -> list[Node]:
+        """In the graph's order."""
+        positions = [position for op_type in op_types for position in self._positions[op_type]]
+        return [self.nodes[position] for position in sorted(positions)]
+
+
 class Rewriter:
     """Applies a set of rules to a model and its subgraphs, and returns the number of rewrites."""
 
@@ -56,14 +71,14 @@ class Rewriter:
             for op_type in each.pattern.op_types if each.pattern else ():
                 self._by_root[op_type].append(each)
 
-    def __call__(self, model: ir.Model, context: Context) -> int:
-        nodes = list(walk(model.graph))
-        limit = _REWRITES_PER_NODE * (len(nodes) + 10)
-        pending = deque(nodes if self._everywhere else [n for n in nodes if n._op_type in self._by_root])
+    def __call__(self, model: ir.Model, context: Context, index: NodeIndex | None = None) -> int:
+        index = index or NodeIndex(model)
+        limit = _REWRITES_PER_NODE * (len(index.nodes) + 10)
+        pending = deque(index.nodes if self._everywhere else index.of_types(self._by_root))
         count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
-            if node._graph is None or (found := self._first_patch(node, model, context)) is None:
+            if node.graph is None or (found := self._first_patch(node, model, context)) is None:
                 continue
             patch, replacements = found
             count += 1
@@ -86,7 +101,7 @@ class Rewriter:
         if guards_shape_conflict(model, node):
             return None
         start = Match(node)
-        for each in self._by_root.get(node._op_type, self._everywhere):
+        for each in self._by_root.get(node.op_type, self._everywhere):
             if each.where is not None and not each.where(node):
                 continue
             for match in each.pattern.matches(node, start) if each.pattern else [start]:

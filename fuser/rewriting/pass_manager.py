@@ -14,7 +14,7 @@ from fuser.errors import InputError, PassFailure, RewriteError
 from fuser.graph.shapes.declarations import contain_shared_names
 from fuser.options import PRECISIONS, Options
 from fuser.rewriting.context import Context, PassRecord
-from fuser.rewriting.driver import Rewriter, Rule
+from fuser.rewriting.driver import NodeIndex, Rewriter, Rule
 from fuser.rewriting.lowering import Lowering
 from fuser.targets import TARGETS
 
@@ -125,12 +125,16 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> Non
 
 def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], context: Context) -> None:
     """`settled` names the passes that have found nothing to do since the last change."""
+    index = None
     for _ in range(_MOST_ROUNDS):
         busy = []
         for each in passes:
             if each.name in settled:
                 continue
-            if _run_once(model, each, context):
+            if index is None and isinstance(each.run, Rewriter):
+                index = NodeIndex(model)
+            if _run_once(model, each, context, index):
+                index = None
                 settled.clear()
                 busy.append(each.name)
             else:
@@ -140,13 +144,15 @@ def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], 
     raise RewriteError(f"passes undo each other: {', '.join(busy)}")
 
 
-def _run_once(model: ir.Model, each: Pass, context: Context) -> int:
+def _run_once(model: ir.Model, each: Pass, context: Context, index: NodeIndex | None = None) -> int:
     context.progress(f"{each.stage}: {each.name}")
     context.record = record = context.records.setdefault(each.name, PassRecord(each.stage))
     record.refused.clear()  # only what is still refused at the end is worth reporting
     start = time.perf_counter()
     try:
-        rewrites = each.run(model, context)
+        rewrites = (
+            each.run(model, context, index) if isinstance(each.run, Rewriter) else each.run(model, context)
+        )
     except _BUGS as error:
         if each.lossy or installed_passes().get(each.name) is not each:
             raise  # the author of a pass that is handed in wants the traceback

@@ -1,6 +1,6 @@
 """The one way to see a model's inner tensors."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fuser import limits
 from fuser.graph.editing import Builder
 from fuser.graph.names import Names, clone
 from fuser.graph.queries import defined_values, is_op, name_of, subgraphs
-from fuser.graph.seeding import seeded
+from fuser.graph.seeding import seed_in_place, seeded
 from fuser.graph.shapes.declarations import contain_shared_names, inputs_with_shared_names
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import Feeds, typed_for
@@ -23,19 +23,31 @@ class Capture:
     """A model, loaded as written and with seeded random nodes, that returns some inner tensors too."""
 
     def __init__(
-        self, runtime: Runtime, model: ir.Model, names: Iterable[str] = (), *, true_half: bool = False
+        self,
+        runtime: Runtime,
+        model: ir.Model,
+        names: Iterable[str] = (),
+        *,
+        true_half: bool = False,
+        in_place: bool = False,
     ) -> None:
+        """With `in_place` the model is a temporary copy, and is not copied again."""
         ends = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
         inner = [name for name in dict.fromkeys(names) if name not in ends]
-        if any(inputs_with_shared_names(model)):  # further outputs change which buffers are shared
-            contain_shared_names(model := clone(model))
+        if in_place or any(inputs_with_shared_names(model)):
+            model = seed_in_place(model if in_place else clone(model))
+            contain_shared_names(model)  # further outputs change which buffers are shared
+        else:
+            model = seeded(model)
         load = runtime.load_in_true_half if true_half else runtime.load
-        self._model, self._session = model, load(seeded(model), optimized=False, expose=inner)
+        self._model, self._session = model, load(model, optimized=False, expose=inner)
 
-    def run(self, feeds: Feeds, seconds: float = limits.RUN_SECONDS) -> dict[str, Any]:
-        """The inputs, the outputs and the inner tensors, by name."""
+    def run(
+        self, feeds: Feeds, seconds: float = limits.RUN_SECONDS, only: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The inputs, and the outputs and the inner tensors or `only` some of them, by name."""
         feeds = typed_for(self._model, feeds)
-        return {**feeds, **self._session.run(feeds, seconds)}
+        return {**feeds, **self._session.run(feeds, seconds, only)}
 
 
 def with_peaks(model: ir.Model, names: Iterable[str]) -> tuple[ir.Model, dict[str, str]]:

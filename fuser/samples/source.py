@@ -1,6 +1,7 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -23,7 +24,7 @@ from fuser.graph.queries import (
 from fuser.graph.roles import caches
 from fuser.limits import RUN_SECONDS, SAMPLE_BYTES
 from fuser.options import Options
-from fuser.runtime import Feeds, Runtime
+from fuser.runtime import Feeds, Runtime, Session
 from fuser.samples import stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
@@ -90,6 +91,7 @@ class Samples:
 
     def __init__(self, model: ir.Model, options: Options, runtime: Runtime) -> None:
         self._model, self._options, self._runtime = model, options, runtime
+        self._session: Callable[[], Session | None] = lambda: None
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
         self._required = required_inputs(model.graph)
@@ -180,7 +182,7 @@ class Samples:
         first = self.feeds[0]
         groups = [*flipped_flags(first), *overridden_defaults(first, self._overridable), *self._untied()]
         groups += other_modes(first, self._required)
-        trier = _Trier(self._model, self._runtime)
+        trier = _Trier(self._model, self._load)
         found = [next(filter(trier.runs, attempts), None) for attempts in groups]
         return [*filter(None, found), *self.other_sizes]
 
@@ -223,7 +225,7 @@ class Samples:
 
     @cached_property
     def _further(self) -> Sequence[Feeds]:
-        first, trier = self.feeds[0], _Trier(self._model, self._runtime)
+        first, trier = self.feeds[0], _Trier(self._model, self._load)
         guesses = [] if self._options.fix_shape else self._layout.second_shapes(self.shapes[0])
         bases = [first, *(self._drawn(Noise(size), shapes) for size, shapes in _distinct(guesses))]
         attempts = chain(
@@ -233,6 +235,12 @@ class Samples:
             self._redrawn(),
         )
         return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
+
+    def _load(self) -> Session:
+        """The model as written. Triers share a session while one of them holds it."""
+        session = self._session() or self._runtime.load(self._model, optimized=False)
+        self._session = weakref.ref(session)
+        return session
 
     def _redrawn(self) -> Iterator[Feeds]:
         """New noise at the first input's size, which may earn other labels."""
@@ -254,7 +262,7 @@ class Samples:
 
     def _first_that_runs(self, guesses: Iterable[Guess], kept: Feeds, second: bool) -> Feeds:
         """The first draw that the model runs on, preferring one without NaN in its answers."""
-        trier = _Trier(self._model, self._runtime)
+        trier = _Trier(self._model, self._load)
         trier.load()
         for size, shapes in _distinct(guesses):
             draws = (self._drawn(Noise(size, second, tame), shapes) | dict(kept) for tame in (False, True))
@@ -271,8 +279,8 @@ class Samples:
 class _Trier:
     """Tries made-up inputs on a model. A Loop may never end on those, so time and tries are limited."""
 
-    def __init__(self, model: ir.Model, runtime: Runtime) -> None:
-        self.load = cache(partial(runtime.load, model, optimized=False))
+    def __init__(self, model: ir.Model, load: Callable[[], Session]) -> None:
+        self.load = cache(load)
         self._seconds, self._timeouts = RUN_SECONDS, 0
         if any(is_op(node, "Loop") for node in walk(model.graph)):
             self._seconds = (

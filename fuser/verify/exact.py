@@ -76,7 +76,7 @@ class Batch:
         self._feeds: list[Feeds] = []
         self._numbers: list[int] = []
         self._slowest, self._thorough = 0.0, 0
-        self._perturbed: list[Trial] = []
+        self._perturbed: dict[tuple[int, bool], Trial] = {}
         self.answers: list[Answers] = []
 
     def fill(self, pending: deque[int], inputs: Sequence[Feeds], thorough: int) -> None:
@@ -86,12 +86,13 @@ class Batch:
         weights = sum(each.nbytes for each in stored if each is not None)
         while pending and size < min(_LEAST_BATCH_BYTES + 2 * weights, _BATCH_BYTES):
             feeds, start = inputs[number := pending.popleft()], time.perf_counter()
+            is_thorough = len(self.answers) < thorough
             try:
-                found = capture.run(feeds)
+                found = capture.run(feeds, only=() if is_thorough else self._outputs)
             except RunError as error:
                 raise Sample.blamed(feeds, error) from None
             self._slowest = max(self._slowest, time.perf_counter() - start)
-            self._thorough += (is_thorough := len(self.answers) < thorough)
+            self._thorough += is_thorough
             names = [*self._inner, *self._outputs] if is_thorough else self._outputs
             self.answers.append({name: Answer.of(found[name]) for name in names})
             self._feeds.append(feeds)
@@ -116,9 +117,9 @@ class Batch:
             self._verdict.runtime_bug = str(found[0])
         return ""
 
-    def _as_written(self, model: ir.Model, count: int, change: Callable[[Feeds], Feeds] = dict) -> Trial:
+    def _as_written(self, model: ir.Model, count: int) -> Trial:
         load = partial(Capture, self._runtime, model, self._inner, true_half=True)
-        return self._trial(load, [change(feeds) for feeds in self._feeds[:count]])
+        return self._trial(load, self._feeds[:count])
 
     def _as_loaded(self, model: ir.Model) -> Trial:
         load = partial(self._runtime.load, seeded(as_stored(model)))
@@ -186,6 +187,9 @@ class Batch:
     def _unexplained(self, differences: list[_Difference]) -> list[_Difference]:
         """The differences that rounding does not explain: no perturbation moves the original as far."""
         before = np.inf
+        perturbed = partial(
+            self._perturbation, with_inner=any(each.name in self._inner for each in differences)
+        )
         for number in range(_MOST_PERTURBATIONS):
             if number % 2 == 0:
                 left = sum(int(each.unexplained.sum()) for each in differences)
@@ -193,13 +197,17 @@ class Batch:
                     break
                 before = left
             for each in differences:
-                if each.unexplained.any() and isinstance(moved := self._perturbation(number)[each.run], dict):
+                if each.unexplained.any() and isinstance(moved := perturbed(number)[each.run], dict):
                     each.unexplained = each.unexplained & ~self._is_as_sensitive(each, moved[each.name])
-        return [each for each in differences if each.unexplained.any() and not self._is_chaotic(each)]
+        return [
+            each
+            for each in differences
+            if each.unexplained.any() and not self._is_chaotic(each, perturbed(0))
+        ]
 
-    def _is_chaotic(self, difference: _Difference) -> bool:
+    def _is_chaotic(self, difference: _Difference, perturbed: Trial) -> bool:
         """Whether rounding moves so many elements far that a few perturbations will miss some."""
-        want, moved = self.answers[difference.run][difference.name], self._perturbation(0)[difference.run]
+        want, moved = self.answers[difference.run][difference.name], perturbed[difference.run]
         if isinstance(moved, RunError):
             return False
         far = _relative_errors(want, moved[difference.name]) > _FAR * self._verdict.tolerance
@@ -211,13 +219,15 @@ class Batch:
             return np.array(want.structure != got.structure and moved.structure != original.structure)
         return np.asarray(want.distances(got) <= _MARGIN * original.distances(moved))
 
-    def _perturbation(self, number: int) -> Trial:
-        if number == len(self._perturbed):
-            change = Perturbation(number)
-            self._perturbed.append(
-                self._as_written(change.of_model(self._original), len(self._feeds), change.of_feeds)
-            )
-        return self._perturbed[number]
+    def _perturbation(self, number: int, with_inner: bool) -> Trial:
+        """The perturbed original's answers. Inner tensors are large, so they come only on demand."""
+        key = number, with_inner or (number, True) in self._perturbed
+        if key not in self._perturbed:
+            change, inner = Perturbation(number), self._inner if with_inner else ()
+            model = change.of_model(self._original)
+            load = partial(Capture, self._runtime, model, inner, true_half=True, in_place=True)
+            self._perturbed[key] = self._trial(load, list(map(change.of_feeds, self._feeds)))
+        return self._perturbed[key]
 
     def _weigh_excuse(self, difference: _Difference) -> None:
         """Record a difference that is put down to rounding: as a doubt if most elements are far off."""

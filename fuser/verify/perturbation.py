@@ -68,9 +68,8 @@ class Perturbation:
         step = _HALF_STEPS.get(array.dtype.name, step) * (-1) ** self.number
         upwards = np.random.default_rng(self.number // 2).integers(2, size=array.shape, dtype=bool)
         with np.errstate(all="ignore"):
-            moved = (array * np.where(upwards, np.float32(1 + step), np.float32(1 - step))).astype(
-                array.dtype
-            )
+            factors = upwards * np.float32(2 * step) + np.float32(1 - step)  # np.where is slow on noise
+            moved = (array * factors).astype(array.dtype, copy=False)
             return np.where(array == np.trunc(array), array, moved)
 
 

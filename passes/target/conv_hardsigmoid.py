@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuser import Op, Patch, Value, require, rule, rule_pass
+from fuser import Op, Patch, Value, is_private, require, rule, rule_pass
 
 from ..common.activations import Activation, clipped_line
 from ..common.biased import take_layer
@@ -13,7 +13,7 @@ from ..common.fused_conv import with_activation
 def fuse_hard_sigmoid(patch: Patch) -> Value:
     """hardsigmoid(conv(x, W, b)) = clip(conv(x, alpha * W, alpha * b + beta), 0, 1)
 
-    In a HardSwish the Conv has a second user, so the driver refuses the match.
+    In a HardSwish the Conv has a second user, so it is left alone.
     """
     gate = require(Activation.ending_at(patch.root.outputs[0]))
     if gate.kind == "Clip" and gate.settings == {"min": 0, "max": 1}:
@@ -23,6 +23,7 @@ def fuse_hard_sigmoid(patch: Patch) -> Value:
     if patch.target.name == "cpu":
         return with_activation(patch, gate)
     layer = take_layer(patch, gate.x, "Conv")
+    require(is_private(gate.x, gate.nodes), "an inner value is needed elsewhere")
     patch.take(*gate.nodes)
     slope, offset = (np.full(layer.outputs, gate.settings[name]) for name in ("alpha", "beta"))
     return patch.op("Clip", layer.fold_output_affine(slope, offset).build(patch), min=0.0, max=1.0)

@@ -4,7 +4,7 @@ A symbol stands for a length, so it is never negative. A polynomial in symbols i
 """
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache, reduce
 
@@ -35,9 +35,10 @@ def derived(*recipe: object) -> str:
 
 
 def add(*sizes: Dim) -> Dim:
-    total: Counter[tuple[str, ...]] = Counter()
+    total: Terms = {}
     for size in sizes:
-        total.update(_terms(size))
+        for term, coefficient in _terms(size).items():
+            total[term] = total.get(term, 0) + coefficient
     return _from_terms(total)
 
 
@@ -48,7 +49,7 @@ def subtract(a: Dim, b: Dim) -> Dim:
 def multiply(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
-    total: Counter[tuple[str, ...]] = Counter()
+    total: Terms = defaultdict(int)
     for left, x in _terms(a).items():
         for right, y in _terms(b).items():
             total[tuple(sorted(left + right))] += x * y

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from fuser import limits
 from fuser.errors import InputError
+from fuser.graph.editing import copy_annotations
 from fuser.graph.queries import Array
 
 _SMALLEST_SPILLED = 2**16
@@ -92,8 +93,8 @@ def offload(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 
 def described_as(tensor: ir.TensorProtocol, other: ir.TensorProtocol) -> ir.TensorProtocol:
-    tensor.name, tensor.doc_string = other.name, other.doc_string
-    tensor.metadata_props.update(other.metadata_props)
+    tensor.name = other.name
+    copy_annotations(tensor, other)
     return tensor
 
 

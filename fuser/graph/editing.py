@@ -1,6 +1,6 @@
 """Edits of the working graph, for code that does not go through a rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -10,6 +10,8 @@ from fuser.graph.meta import INPUT_DIMS, QUANTIZATION
 from fuser.graph.names import Names
 from fuser.graph.queries import dims, is_constant, is_used, name_of, operands, subgraphs, walk
 from fuser.graph.shapes import infer_model, infer_node
+
+_Annotated = Value | Node | ir.TensorProtocol
 
 
 class Builder:
@@ -33,10 +35,16 @@ class Builder:
         return results
 
 
+def copy_annotations(new: _Annotated, old: _Annotated) -> None:
+    """Give `new` the doc string and the metadata of `old`."""
+    new.doc_string = old.doc_string
+    new.metadata_props.update(old.metadata_props)
+
+
 def inherit(new: Value, old: Value) -> None:
     """Give `new` the name and the annotations of `old`, whose place it takes."""
-    new.name, new.doc_string = old.name, old.doc_string
-    new.metadata_props.update(old.metadata_props)
+    new.name = old.name
+    copy_annotations(new, old)
     if old.type is not None and new.type in (None, old.type):
         new.type = old.type
     elif old.type is not None and new.dtype is not None and old.type.denotation:
@@ -67,15 +75,7 @@ def extract(model: ir.Model, nodes: Sequence[Node], largest_constant: float = fl
     inside, copies = set(nodes), dict[Value, Value]()
     for value in (value for node in nodes for value in operands(node)):
         if value not in copies and value.producer() not in inside:
-            shape = dims(value)
-            declared = None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
-            copy = copies[value] = Value(name=value.name, type=value.type, shape=declared)
-            if (
-                is_constant(value)
-                and value.const_value is not None
-                and value.const_value.size <= largest_constant
-            ):
-                copy.const_value = value.const_value
+            copies[value] = placeholder(value, name_of(value), largest_constant)
     sources, body, outputs = dict(copies), [], []
     for node in nodes:
         copies |= {value: Value(name=value.name, type=value.type) for value in node.outputs}
@@ -84,18 +84,33 @@ def extract(model: ir.Model, nodes: Sequence[Node], largest_constant: float = fl
         outputs += [
             copies[v] for v in node.outputs if v.is_graph_output() or not inside.issuperset(v.consumers())
         ]
-    graph = ir.Graph(
-        [copy for copy in sources.values() if copy.const_value is None],
-        outputs,
-        nodes=body,
-        initializers=[copy for copy in sources.values() if copy.const_value is not None],
-        opset_imports=dict(model.opset_imports),
-    )
     for value, copy in sources.items():
         INPUT_DIMS.set(copy, dims(value))
-    part = ir.Model(graph, ir_version=model.ir_version)
+    part = ir.Model(
+        graph_of(sources.values(), body, outputs, model.opset_imports), ir_version=model.ir_version
+    )
     infer_model(part)
     return part
+
+
+def placeholder(value: Value, name: str, largest_constant: float) -> Value:
+    """A loose copy that declares the static sizes, and has the numbers of a constant that is small enough."""
+    shape, tensor = dims(value), value.const_value if is_constant(value) else None
+    declared = None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
+    kept = tensor if tensor is not None and tensor.size <= largest_constant else None
+    return Value(name=name, type=value.type, shape=declared, const_value=kept)
+
+
+def graph_of(
+    placeholders: Collection[Value],
+    nodes: Sequence[Node],
+    outputs: Sequence[Value],
+    opsets: Mapping[str, int],
+) -> ir.Graph:
+    """The graph of loose nodes. Placeholders with numbers are its initializers, and the others its inputs."""
+    inputs = [value for value in placeholders if value.const_value is None]
+    weights = [value for value in placeholders if value.const_value is not None]
+    return ir.Graph(inputs, outputs, nodes=nodes, initializers=weights, opset_imports=dict(opsets))
 
 
 def remove_unused(nodes: Iterable[Node | None]) -> list[Node]:

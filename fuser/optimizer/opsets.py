@@ -11,19 +11,17 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir import Node, Value
-from onnx_ir.passes.common import InlinePass
 
 from fuser.errors import InputError, require
 from fuser.files import from_proto, to_proto
 from fuser.files.validity import check_model
-from fuser.graph.editing import Builder, inherit, replace
+from fuser.graph.editing import Builder, copy_annotations, graph_of, inherit, placeholder, replace
 from fuser.graph.inlining import inline_functions
 from fuser.graph.names import Names
 from fuser.graph.operators import BROADCASTING, argument, attribute_key, find_schema, signature
 from fuser.graph.queries import (
     constant,
     dims,
-    is_constant,
     is_op,
     is_used,
     label,
@@ -55,6 +53,8 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         if any("" in function.opset_imports for function in model.functions.values()):
             inline_functions(model)  # a function must have the model's opset
             if model.functions:
+                from onnx_ir.passes.common import InlinePass  # slow to import
+
                 InlinePass().call(model)
                 Names.of(model).register(model)
                 infer_model(model)
@@ -210,16 +210,11 @@ def _make_unsigned_if_moved(quantize: Node, model: ir.Model) -> None:
 
 
 def _cut_loose(node: Node, index: int) -> Node:
-    def placeholder(value: Value, name: str) -> Value:
-        shape = dims(value)
-        sizes = None if shape is None else ir.Shape([n if isinstance(n, int) else None for n in shape])
-        return Value(name=name, type=value.type or ir.TensorType(ir.DataType.FLOAT), shape=sizes)
-
-    inputs = [value and placeholder(value, f"{index}<{slot}") for slot, value in enumerate(node.inputs)]
-    for copy, value in zip(inputs, node.inputs, strict=True):
-        if copy and value and is_constant(value) and (tensor := value.const_value) is not None:
-            copy.const_value = tensor if tensor.size <= _LARGEST_SETTING else None
-    outputs = [placeholder(v, f"{index}>{slot}" if v.name else "") for slot, v in enumerate(node.outputs)]
+    """A copy that shares no value with another node, so that its converted form can be told apart."""
+    inputs = [v and placeholder(v, f"{index}<{slot}", _LARGEST_SETTING) for slot, v in enumerate(node.inputs)]
+    outputs = [placeholder(v, f"{index}>{slot}" if v.name else "", -1) for slot, v in enumerate(node.outputs)]
+    for value in filter(None, (*inputs, *outputs)):
+        value.type = value.type or ir.TensorType(ir.DataType.FLOAT)
     attributes = dict(node.attributes)
     if node.op_type == "Pad" and argument(node, "mode") != "constant":
         attributes.pop("value", None)  # it means nothing here, and the converter would leave it in place
@@ -231,13 +226,8 @@ def _converted(nodes: Sequence[Node], current: int, opset: int) -> Sequence[Valu
     if not nodes:
         return []
     inputs = [value for node in nodes for value in operands(node)]
-    graph = ir.Graph(
-        [value for value in inputs if value.const_value is None],
-        [value for node in nodes for value in _named_outputs(node)],
-        nodes=nodes,
-        initializers=[value for value in inputs if value.const_value is not None],
-        opset_imports={"": current},
-    )
+    outputs = [value for node in nodes for value in _named_outputs(node)]
+    graph = graph_of(inputs, nodes, outputs, {"": current})
     proto = to_proto(ir.Model(graph, ir_version=onnx.IR_VERSION))
     return from_proto(onnx.version_converter.convert_version(proto, opset)).graph.outputs
 
@@ -265,8 +255,8 @@ def _graft(node: Node, copy: Node, results: Sequence[Value], names: Names) -> No
         new = Node("", source.op_type, inputs, list(source.attributes.values()), outputs=outputs)
         graph.insert_before(node, new)
         new.name = new.outputs[0].name
-    new.name, new.doc_string = node.name, node.doc_string
-    new.metadata_props.update(node.metadata_props)
+    new.name = node.name
+    copy_annotations(new, node)
     olds, heirs = _named_outputs(node), [require(own[result.name]) for result in results]
     for old, heir in zip(olds, heirs, strict=True):
         inherit(heir, old)

@@ -8,7 +8,7 @@ from onnx_ir import Node, Value
 
 from fuser.errors import require
 from fuser.files.weights import offload
-from fuser.graph.editing import inherit, remove_unused
+from fuser.graph.editing import copy_annotations, inherit, remove_unused
 from fuser.graph.operators import attribute_key
 from fuser.graph.queries import (
     constant,
@@ -106,8 +106,8 @@ def _is_nested(value: Value, patch: Patch) -> bool:
 def _inherit(old: Value, new: Value) -> None:
     source, target = old.producer(), new.producer()
     if source is not None and target is not None and target.name == new.name:
-        target.name, target.doc_string = source.name if old.index() == 0 else target.name, source.doc_string
-        target.metadata_props.update(source.metadata_props)
+        target.name = source.name if old.index() == 0 else target.name
+        copy_annotations(target, source)
     inherit(new, old)
     inherit_facts(new, old)
 

@@ -61,7 +61,7 @@ class Perturbation:
         return ir.LazyTensor(read, tensor.dtype, ir.Shape(tensor.shape.numpy()))
 
     def _read(self, tensor: ir.TensorProtocol, step: float) -> ir.TensorProtocol:
-        return ir.tensor(self._moved(tensor.numpy(), step))
+        return ir.Tensor(self._moved(tensor.numpy(), step))
 
     def _moved(self, array: Array, step: float) -> Array:
         """The array with each element scaled by 1 ± step. Whole numbers stay: they may be ids or masks."""

@@ -11,6 +11,7 @@ from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter, dtype_to_onn
 from onnx_graphsurgeon.ir.tensor import LazyValues, SparseValues
 
 from fuser.files.surgeon.outward import Origins, StoredValues, plain_attribute
+from fuser.graph.editing import copy_annotations
 
 
 @dataclass
@@ -49,7 +50,8 @@ class Inward:
         return made
 
     def _restore(self, made: ir.Graph, origin: ir.Graph) -> None:
-        _copy_annotations(made, origin)
+        made.metadata_props.update(origin.metadata_props)  # graphsurgeon has the doc string
+        made.meta.update(origin.meta)
         for value in made.inputs:
             if (source := self.sources.get(value)) is not None and source.is_initializer():
                 value.const_value = source.const_value
@@ -65,8 +67,9 @@ class Inward:
             node.domain or "", node.op, inputs, attributes, outputs=outputs, name=node.name or None
         )
         if origin is not None:
-            _copy_annotations(made, origin)
-            made.overload, made.doc_string = origin.overload, origin.doc_string
+            copy_annotations(made, origin)
+            made.meta.update(origin.meta)
+            made.overload = origin.overload
         if origin is None or edits != (len(self.changed), self.removed) or not self._is_same(made, origin):
             self.changed.add(made)
         return made
@@ -152,8 +155,8 @@ class Inward:
             value.type = ir.SequenceType(kind) if getattr(tensor, "type", "") == "sequence_type" else kind
             value.shape = None if tensor.shape is None else ir.Shape(tensor.shape)
         if origin is not None:
-            value.metadata_props.update(origin.metadata_props)
-            value.type, value.doc_string = value.type or origin.type, origin.doc_string
+            copy_annotations(value, origin)
+            value.type = value.type or origin.type
             if weights is None:
                 value.shape = origin.shape  # the sizes that were shown are inferred, and may be stale by now
             if tensor.name == origin.name and (weights is None or weights is origin.const_value):
@@ -185,8 +188,3 @@ def _weights(constant: gs.Constant, old: ir.TensorProtocol | None) -> ir.TensorP
 def _same_numbers(tensor: ir.TensorProtocol, array: Any) -> bool:
     stored = tensor.numpy()
     return (stored.dtype, stored.shape, stored.tobytes()) == (array.dtype, array.shape, array.tobytes())
-
-
-def _copy_annotations(new: ir.Graph | ir.Node, old: ir.Graph | ir.Node) -> None:
-    new.metadata_props.update(old.metadata_props)
-    new.meta.update(old.meta)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser import (
+    Builder,
     DataType,
     Model,
     Names,
@@ -67,7 +68,7 @@ def convert(model: Model, marked: Mapping[str, HalfSignature], half: DataType, i
 
 class _Conversion:
     def __init__(self, model: Model, half: DataType) -> None:
-        self._names, self._half, self._opset = Names.of(model), half, model.opset_imports.get("")
+        self._model, self._names, self._half = model, Names.of(model), half
         self._copies: dict[Value, Value] = {}
         """A value in the other type."""
         self.narrowed: set[Value] = set()
@@ -119,31 +120,28 @@ class _Conversion:
     def _cast(self, value: Value, dtype: DataType) -> Value:
         graph, source = value.graph, value.producer()
         assert graph is not None
-        copy = self._copy_of(value, dtype)
         read = operand(source) if source and is_op(source, "Cast") else value  # never stack two
-        cast = ir.node("Cast", [read], {"to": int(dtype)}, outputs=[copy], name=copy.name)
-        cast.version = self._opset
+        builder = Builder(self._model, value)
+        copy = builder.op("Cast", read, to=int(dtype))
+        copy.type = ir.TensorType(dtype)  # inference finds none if `read` has none
         if source is not None:
-            graph.insert_after(source, cast)
+            graph.insert_after(source, builder.nodes)
         elif len(graph):
-            graph.insert_before(graph[0], cast)
+            graph.insert_before(graph[0], builder.nodes)
         else:
-            graph.append(cast)
+            graph.extend(builder.nodes)
         return copy
 
     def _rounded(self, value: Value) -> Value:
         """A half copy of a constant, made lazily so that a large model's weights are never all in memory."""
         assert value.graph is not None and value.const_value is not None
-        copy, tensor, half = self._copy_of(value, self._half), value.const_value, self._half
+        tensor, half = value.const_value, self._half
+        copy = Value(name=self._names.fresh(name_of(value)), type=ir.TensorType(half))
+        set_dims(copy, dims(value))
 
         def numbers() -> ir.TensorProtocol:
             return ir.tensor(np.asarray(tensor.numpy(), half.numpy()))
 
         copy.const_value = ir.LazyTensor(numbers, half, ir.Shape(tensor.shape.numpy()), name=copy.name)
         value.graph.register_initializer(copy)
-        return copy
-
-    def _copy_of(self, value: Value, dtype: DataType) -> Value:
-        copy = Value(name=self._names.fresh(name_of(value)), type=ir.TensorType(dtype))
-        set_dims(copy, dims(value))
         return copy

@@ -75,6 +75,7 @@ from .graph.shapes.symbols import (
 from .graph.shapes.values import known_numbers as known_numbers, symbolic_values as symbolic_values
 from .options import Options as Options
 from .reporting.report import Report as Report
+from .rewriting.caches import until_edited as until_edited
 from .rewriting.choices import KEEP as KEEP
 from .rewriting.context import Context as Context
 from .rewriting.driver import (

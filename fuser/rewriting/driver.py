@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from fuser.errors import Refusal, RewriteError, require
 from fuser.graph.queries import defined_values, graphs, is_used, name_of, walk
 from fuser.graph.shapes import infer_model
 from fuser.graph.shapes.inference import guards_shape_conflict
+from fuser.rewriting.caches import GraphCache, caching_in
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.context import Context
 from fuser.rewriting.patch import Patch
@@ -46,21 +47,6 @@ def rule(pattern: Op | None, *, where: Callable[[Node], bool] | None = None) -> 
     return lambda rewrite: Rule(pattern, rewrite, tuple(inspect.signature(rewrite).parameters)[1:], where)
 
 
-class NodeIndex:
-    """A model's nodes by operator. Passes share one for as long as none of them changes the model."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self.nodes = list(walk(model.graph))
-        self._positions: dict[str, list[int]] = defaultdict(list)
-        for position, node in enumerate(self.nodes):
-            self._positions[node.op_type].append(position)
-
-    def of_types(self, op_types: Iterable[str]) -> list[Node]:
-        """In the graph's order."""
-        positions = [position for op_type in op_types for position in self._positions[op_type]]
-        return [self.nodes[position] for position in sorted(positions)]
-
-
 class Rewriter:
     """Applies a set of rules to a model and its subgraphs, and returns the number of rewrites."""
 
@@ -71,10 +57,14 @@ class Rewriter:
             for op_type in each.pattern.op_types if each.pattern else ():
                 self._by_root[op_type].append(each)
 
-    def __call__(self, model: ir.Model, context: Context, index: NodeIndex | None = None) -> int:
-        index = index or NodeIndex(model)
-        limit = _REWRITES_PER_NODE * (len(index.nodes) + 10)
-        pending = deque(index.nodes if self._everywhere else index.of_types(self._by_root))
+    def __call__(self, model: ir.Model, context: Context, cache: GraphCache | None = None) -> int:
+        cache = cache or GraphCache(model)
+        with caching_in(cache.answers):
+            return self._apply(model, context, cache)
+
+    def _apply(self, model: ir.Model, context: Context, cache: GraphCache) -> int:
+        limit = _REWRITES_PER_NODE * (len(cache.nodes) + 10)
+        pending = deque(cache.nodes if self._everywhere else cache.of_types(self._by_root))
         count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
@@ -87,6 +77,7 @@ class Rewriter:
                 raise RewriteError(f"rules undo each other: {patch.rule} keeps firing")
             out_of_order |= any(old.producer() is not node for old in replacements)
             result = commit(patch, replacements)
+            cache.answers.clear()
             pending.extendleft(reversed(result.touched))
             shapes_changed |= result.shapes_changed
         if out_of_order:

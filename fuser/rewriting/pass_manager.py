@@ -1,9 +1,9 @@
 """Passes, how they are found and selected, and the order in which they run."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import entry_points
 from itertools import groupby
 
@@ -13,8 +13,9 @@ from fuser.accuracy.calibrator import Calibrator
 from fuser.errors import InputError, PassFailure, RewriteError
 from fuser.graph.shapes.declarations import contain_shared_names
 from fuser.options import PRECISIONS, Options
+from fuser.rewriting.caches import GraphCache
 from fuser.rewriting.context import Context, PassRecord
-from fuser.rewriting.driver import NodeIndex, Rewriter, Rule
+from fuser.rewriting.driver import Rewriter, Rule
 from fuser.rewriting.lowering import Lowering
 from fuser.targets import TARGETS
 
@@ -70,7 +71,7 @@ def rule_pass(
     return Pass(name, stage, description, Rewriter(rules), targets, precisions, late=late)
 
 
-@cache
+@functools.cache
 def installed_passes() -> dict[str, Pass]:
     """The built-in passes and those of plugins, in the order of the default pipeline."""
     found: list[Pass] = []
@@ -125,16 +126,18 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> Non
 
 def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], context: Context) -> None:
     """`settled` names the passes that have found nothing to do since the last change."""
-    index = None
+    cache = None
     for _ in range(_MOST_ROUNDS):
         busy = []
         for each in passes:
             if each.name in settled:
                 continue
-            if index is None and isinstance(each.run, Rewriter):
-                index = NodeIndex(model)
-            if _run_once(model, each, context, index):
-                index = None
+            if isinstance(each.run, Rewriter):
+                cache = cache or GraphCache(model)
+            elif cache:  # a pass that edits by hand may not count all that it changes
+                cache.answers.clear()
+            if _run_once(model, each, context, cache):
+                cache = None
                 settled.clear()
                 busy.append(each.name)
             else:
@@ -144,14 +147,14 @@ def _run_to_fixed_point(model: ir.Model, passes: list[Pass], settled: set[str], 
     raise RewriteError(f"passes undo each other: {', '.join(busy)}")
 
 
-def _run_once(model: ir.Model, each: Pass, context: Context, index: NodeIndex | None = None) -> int:
+def _run_once(model: ir.Model, each: Pass, context: Context, cache: GraphCache | None = None) -> int:
     context.progress(f"{each.stage}: {each.name}")
     context.record = record = context.records.setdefault(each.name, PassRecord(each.stage))
     record.refused.clear()  # only what is still refused at the end is worth reporting
     start = time.perf_counter()
     try:
         rewrites = (
-            each.run(model, context, index) if isinstance(each.run, Rewriter) else each.run(model, context)
+            each.run(model, context, cache) if isinstance(each.run, Rewriter) else each.run(model, context)
         )
     except _BUGS as error:
         if each.lossy or installed_passes().get(each.name) is not each:

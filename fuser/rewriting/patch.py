@@ -13,6 +13,7 @@ from fuser.graph.names import Names
 from fuser.graph.operators import find_schema, signature
 from fuser.graph.queries import Array, constant, name_of, operands
 from fuser.graph.shapes import infer_node, set_dims
+from fuser.rewriting.caches import caching_in
 from fuser.rewriting.choices import KEEP, Choice
 from fuser.rewriting.context import Context
 from fuser.rewriting.pattern import Match
@@ -59,7 +60,8 @@ class Patch:
         options = options or ("apply",)
         nodes = tuple(dict.fromkeys((at or self.root, self.root, *self.taken)))
         choice = Choice(self.rule, (KEEP, *options), default or options[0], self.model, nodes)
-        chosen = self.context.decisions.decide(choice)
+        with caching_in(None):  # the tuner edits copies of its own
+            chosen = self.context.decisions.decide(choice)
         require(chosen != KEEP)
         return chosen
 

@@ -20,6 +20,7 @@ from fuser import (
     producer,
     require,
     sole_user,
+    until_edited,
 )
 
 from .numerics import keeps_digits
@@ -62,6 +63,7 @@ class Activation:
         return found if found and found.gain == 1 else None
 
     @staticmethod
+    @until_edited
     def scaled_ending_at(value: Value | None) -> "Activation | None":
         node = producer(value, *_SETTINGS, "Mul", "Div", "Add")
         if node is None or value is None or value.dtype not in _FLOATS:
@@ -72,6 +74,7 @@ class Activation:
             return None
 
     @staticmethod
+    @until_edited
     def around(node: Node) -> "Activation | None":
         """The largest activation that the node is a part of."""
         found, current = None, node

@@ -19,6 +19,7 @@ from fuser import (
     rank,
     require,
     sole_user,
+    until_edited,
 )
 
 from .activations import Activation
@@ -43,6 +44,7 @@ class Affine:
     nodes: tuple[Node, ...]
 
     @staticmethod
+    @until_edited
     def of(node: Node | None) -> "Affine | None":
         """The node as a scale and shift, unless onnxruntime fuses it as a part of something larger."""
         if node is None or not is_op(node, *OP_TYPES.split("|")) or node.outputs[0].dtype not in EXACT_TYPES:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, MutableMapping
 
 import numpy as np
 import onnx_ir as ir
@@ -35,7 +35,7 @@ _WORTH_HOISTING = 1 << 12  # bytes
 
 
 def merge_duplicates(model: Model, context: Context) -> int:
-    return _merge(model.graph, ChainMap())
+    return _merge(model.graph, {})
 
 
 def share_constants(model: Model, context: Context) -> int:
@@ -43,11 +43,11 @@ def share_constants(model: Model, context: Context) -> int:
     return merge_duplicates(model, context)
 
 
-def _merge(graph: ir.Graph, seen: ChainMap[Hashable, Node]) -> int:
+def _merge(graph: ir.Graph, seen: MutableMapping[Hashable, Node]) -> int:
     count, copies = _merge_constants(graph), []
     for node in graph:
         if bodies := subgraphs(node):
-            count += sum(_merge(body, seen.new_child()) for body in bodies)
+            count += sum(_merge(body, ChainMap({}, seen)) for body in bodies)
         elif node.outputs and _may_merge(node):
             first = seen.setdefault(_key(node), node)
             if first is node or any(value.is_graph_output() for value in node.outputs):

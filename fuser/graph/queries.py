@@ -22,6 +22,7 @@ def dims(value: Value) -> Dims | None:
 
 
 def rank(value: Value) -> int | None:
+    """The number of axes, if it is known."""
     shape = dims(value)
     return None if shape is None else len(shape)
 
@@ -83,10 +84,12 @@ def operand(node: Node, index: int = 0) -> Value:
 
 
 def optional_operand(node: Node, index: int) -> Value | None:
+    """An input, or None if it is left out."""
     return node._inputs[index] if index < len(node._inputs) else None
 
 
 def operands(node: Node) -> list[Value]:
+    """The inputs that are not left out."""
     return [value for value in node._inputs if value is not None]
 
 
@@ -122,10 +125,12 @@ def is_private(value: Value, nodes: Container[Node | None]) -> bool:
 
 
 def is_used(value: Value) -> bool:
+    """Whether a node reads the value, or it is an output."""
     return bool(value._uses) or value._is_graph_output
 
 
 def subgraphs(node: Node) -> list[ir.Graph]:
+    """The graphs in the node's attributes."""
     found: list[ir.Graph] = []
     for attribute in node._attributes.data.values():
         if attribute._type in _GRAPH_ATTRIBUTES and not attribute.is_ref():

@@ -136,6 +136,7 @@ def broadcast(*sizes: Dim) -> Dim:
 
 
 def broadcast_shapes(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """The shape of an elementwise result of these operands."""
     rank = max(map(len, shapes))
     return tuple(broadcast(*(s[axis] for s in shapes if len(s) >= -axis)) for axis in range(-rank, 0))
 

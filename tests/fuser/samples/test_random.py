@@ -30,6 +30,14 @@ def test_images_get_a_realistic_size_and_a_second_one(dynamic):
     np.testing.assert_array_equal(found.feeds[0]["x"], samples(model).feeds[0]["x"])
 
 
+def test_all_variations_are_tried_in_one_session(monkeypatch):
+    found = samples(parse("(float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"))
+    assert found.exist
+    loads, load = [], Runtime.load
+    monkeypatch.setattr(Runtime, "load", lambda *given, **named: loads.append(1) or load(*given, **named))
+    assert len(found.variations) > len(found.other_sizes) == 1 and len(loads) == 1
+
+
 def test_the_first_size_that_runs_is_taken():
     model = parse("(float[N, 3, H, W] x) => (float[N, 3, 48, W] y) { y = Add(x, rows) }", rows=normal(48, 1))
     assert shapes(samples(model).feeds[0]) == {"x": (1, 3, 48, 320)}

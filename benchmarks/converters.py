@@ -2,19 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
 
-from models.feeds import Feed
+from models.feeds import load_feeds
 
 _PER_CHANNEL_OPSET = 13
 _STEM_CONVS = 2
 
 
-def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> None:
+def run_quantizer(source: Path, destination: Path, samples: Path) -> None:
     """Static for convolutional networks, and dynamic for the others."""
     from onnxruntime import quantization
     from onnxruntime.quantization.shape_inference import quant_pre_process
@@ -24,26 +23,41 @@ def run_quantizer(source: Path, destination: Path, samples: Sequence[Feed]) -> N
         model.ir_version = max(model.ir_version, 7)  # before 4, the converter wants the weights as inputs
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     counts = Counter(node.op_type for node in model.graph.node)
-    prepared = destination.with_suffix(".prepared.onnx")
     onnx.save(model, destination)
-    quant_pre_process(destination, prepared, skip_symbolic_shape=True)
+    quant_pre_process(destination, destination, skip_symbolic_shape=True)
     if counts["Conv"] <= _STEM_CONVS:
-        quantization.quantize_dynamic(
-            prepared,
-            destination,
-            op_types_to_quantize=["MatMul"],
-            per_channel=True,
-            extra_options={"EnableSubgraph": True},
-        )
+        run_dynamic_quantizer(destination, destination)
         return
-    pending = iter(samples)
+    pending = iter(load_feeds(samples))
     reader = SimpleNamespace(get_next=lambda: next(pending, None))
     quantization.quantize_static(
-        prepared, destination, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        destination, destination, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
     )
 
 
-def run_nncf(source: Path, destination: Path, samples: Sequence[Feed]) -> None:
+def run_dynamic_quantizer(source: Path, destination: Path) -> None:
+    """Leaves Convs in fp32, since they get slower."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(
+        source,
+        destination,
+        op_types_to_quantize=["MatMul", "Attention", "Gather", "EmbedLayerNormalization"],
+        per_channel=True,
+        extra_options={"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
+
+
+def run_four_bit_quantizer(source: Path, destination: Path) -> None:
+    """With the blocks and the 8-bit activations that onnxruntime-genai's builder has by default."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(destination))
+
+
+def run_nncf(source: Path, destination: Path, samples: Path) -> None:
     """Writes a model for OpenVINO, whose name ends in .xml."""
     os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}  # both turn telemetry off
     import nncf
@@ -52,7 +66,8 @@ def run_nncf(source: Path, destination: Path, samples: Sequence[Feed]) -> None:
     model = openvino.Core().read_model(source)
     attends = sum(node.get_type_name() == "Softmax" for node in model.get_ops()) > 2
     kind = nncf.ModelType.TRANSFORMER if attends else None
-    quantized = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=kind)
+    feeds = load_feeds(samples)
+    quantized = nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
     openvino.save_model(quantized, destination, compress_to_fp16=False)
 
 

@@ -1,4 +1,4 @@
-"""python -m benchmarks.memory: fuser's peak memory on a model whose external weights all get rewritten."""
+"""python -m benchmarks.memory: fuser's peak memory on generated models of gigabytes."""
 
 import argparse
 import subprocess
@@ -16,7 +16,9 @@ import psutil
 from onnx import TensorProto, helper, numpy_helper
 
 from models.feeds import save_feeds
+from models.llama import stored_in, write_llama
 
+from .results import stored_bytes
 from .table import cell, markdown_table
 from .timing import describe_machine
 
@@ -29,6 +31,13 @@ SETTINGS: dict[str, Sequence[str]] = {
     "fp16": ("--precision", "fp16", "--no-tune"),
     "bf16": ("--precision", "bf16", "--target", "cuda", "--no-tune"),
     "int8": ("--precision", "int8", "--no-tune"),
+    "int4": ("--precision", "int4", "--no-tune"),
+    "int8-timed": ("--precision", "int8"),
+    "int4-timed": ("--precision", "int4"),
+}
+DEFAULT_SETTINGS = {
+    "dense": ["unverified", "verified", "verified-timed", "fp16", "bf16", "int8"],
+    "llama": ["int8-timed", "int4-timed"],
 }
 _ROWS_AT_ONCE = 256
 
@@ -45,12 +54,8 @@ def write_model(folder: Path, weight_bytes: int, width: int) -> Path:
     nodes, tensors, layers = [], [], weight_bytes // size
     with (folder / "weights.bin").open("wb") as file:
         for i in range(layers):
-            weights = TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
-            weights.data_location = TensorProto.EXTERNAL
-            for key, content in (("location", "weights.bin"), ("offset", file.tell()), ("length", size)):
-                weights.external_data.add(key=key, value=str(content))
-            for shift in rng.permutation(width)[: width // _ROWS_AT_ONCE]:
-                file.write(np.roll(rows, shift, axis=1).data)
+            shifts = rng.permutation(width)[: width // _ROWS_AT_ONCE]
+            weights = stored_in(file, f"w{i}", np.vstack([np.roll(rows, shift, axis=1) for shift in shifts]))
             scale = rng.uniform(0.9, 1.1, width).astype(np.float32)
             tensors += [weights, numpy_helper.from_array(scale, f"s{i}")]
             nodes += [
@@ -84,20 +89,34 @@ def measure(source: Path, destination: Path, flags: Sequence[str | Path]) -> Usa
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory")
-    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
-    parser.add_argument("--gib", type=float, default=2.5, help="the size of the weights")
-    parser.add_argument("--width", type=int, default=4096, help="of a layer; a multiple of 256")
+    parser.add_argument("model", nargs="?", choices=DEFAULT_SETTINGS, default="dense")
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS)
+    parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
+    parser.add_argument("--gib", type=float, default=2.5, help="the size of the dense model's weights")
+    parser.add_argument(
+        "--width", type=int, help="of a layer; a multiple of 256 (default: 4096, or llama's 2048)"
+    )
     arguments = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        source = write_model(Path(folder), int(arguments.gib * GIB), arguments.width)
+        if arguments.model == "llama":
+            source = write_llama(Path(folder), arguments.width or 2048)
+        else:
+            source = write_model(Path(folder), int(arguments.gib * GIB), arguments.width or 4096)
         weight_bytes = source.with_name("weights.bin").stat().st_size
-        for name in arguments.settings:
+        for name in arguments.settings or DEFAULT_SETTINGS[arguments.model]:
             with tempfile.TemporaryDirectory() as results:
-                peak, seconds = measure(source, Path(results, "out.onnx"), SETTINGS[name])
-            figures = {"peak GiB": peak / GIB, "over the weights": peak / weight_bytes, "seconds": seconds}
+                result = Path(results, "out.onnx")
+                peak, seconds = measure(source, result, ["--target", arguments.target, *SETTINGS[name]])
+                size = stored_bytes(result) / weight_bytes
+            figures = {
+                "peak GiB": peak / GIB,
+                "over the weights": peak / weight_bytes,
+                "size": size,
+                "seconds": seconds,
+            }
             rows.append({"setting": name} | {header: cell(figure) for header, figure in figures.items()})
-    print(describe_machine(), markdown_table(rows), sep="\n\n")
+    print(f"{weight_bytes / 4e9:.2f} billion parameters on {describe_machine()}.\n\n{markdown_table(rows)}")
 
 
 if __name__ == "__main__":

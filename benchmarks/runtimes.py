@@ -12,7 +12,7 @@ from models.feeds import Feed
 Runner: TypeAlias = Callable[[Feed], list[Any]]
 
 
-def load_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:
+def session_options(threads: int, *, optimized: bool = True) -> Any:
     levels = onnxruntime.GraphOptimizationLevel
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
@@ -20,8 +20,19 @@ def load_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Run
     options.log_severity_level = 3
     # Otherwise this model's idle threads take a core from the next one timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def load_onnxruntime(path: Path, threads: int, *, optimized: bool = True) -> Runner:
+    options = session_options(threads, optimized=optimized)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feed: list(session.run(None, feed))
+
+
+def load_built(path: Path, threads: int) -> Runner:
+    """A model of onnxruntime-genai's builder, which takes its positions from the mask."""
+    run = load_onnxruntime(path, threads)
+    return lambda feed: run({name: value for name, value in feed.items() if name != "position_ids"})
 
 
 def load_openvino(path: Path, threads: int) -> Runner:

@@ -8,6 +8,10 @@ def cell(value: float | None, template: str = "{:.2f}") -> str:
     return "failed" if value is None else template.format(value)
 
 
+def threads_header(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
 def geometric_mean_cell(values: Sequence[float | None]) -> str:
     """Says how many values it covers when some failed, since it then compares with no other mean."""
     measured = [value for value in values if value is not None]

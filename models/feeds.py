@@ -55,3 +55,7 @@ def save_feeds(feeds: list[Feed], folder: Path) -> None:
         # Fixed-width strings, unlike object arrays, load without pickle.
         arrays = {name: value.astype(str) if value.dtype == object else value for name, value in feed.items()}
         np.savez_compressed(folder / f"{index:04}.npz", allow_pickle=False, **arrays)
+
+
+def load_feeds(folder: Path) -> list[Feed]:
+    return [dict(np.load(path)) for path in sorted(folder.glob("*.npz"))]

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from .agreement import first_token_cosine, text_similarity
-from .breadth import ANY_SEQUENCE
+from .agreement import first_token_cosine, text_similarity, top1
+from .breadth import ANY_SEQUENCE, BREADTH
 from .common import COMMON, DISTILBERT, encoder_of, language_model, merged_decoder
 from .exports import Checkpoint, OptimumExport, TorchExport
-from .realistic import fortunes, recordings
+from .feeds import Draw, Feed
+from .realistic import fortunes, imagenet, recordings
 from .realistic.decoding import LanguageModel, MergedDecoder
 from .sources import HubRepository
 from .trained import ZooModel
@@ -37,12 +38,41 @@ WAV2VEC2 = OptimumExport(
     HubRepository("facebook/wav2vec2-base-960h", "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"),
     "automatic-speech-recognition",
 )
-DISTILBERT_CHECKPOINT = Checkpoint(
-    repository=DISTILBERT.repository,
-    transformers_class="DistilBertForSequenceClassification",
-    dynamic_axes={"input_ids": ANY_SEQUENCE, "attention_mask": ANY_SEQUENCE},
-    make_feed=COMMON["distilbert"].make_feed,
-)
+TOKENS = {"input_ids": ANY_SEQUENCE, "attention_mask": ANY_SEQUENCE}
+
+
+def by_dynamo(
+    model: ZooModel,
+    export: OptimumExport,
+    transformers_class: str,
+    dynamic_axes: dict[str, dict[int, str]],
+    output: str = "logits",
+) -> ZooModel:
+    """The same checkpoint by the Dynamo exporter. optimum uses the TorchScript one."""
+    checkpoint = Checkpoint(
+        repository=export.repository,
+        transformers_class=transformers_class,
+        dynamic_axes=dynamic_axes,
+        output=output,
+        make_feed=model.make_feed,
+    )
+    return replace(model, source=TorchExport(checkpoint, "dynamo"))
+
+
+def uncached_prompt(draw: Draw, scale: float) -> Feed:
+    feed = GPT2.prompt_feed(draw, scale)
+    return {name: feed[name] for name in TOKENS}
+
+
+def vit(exporter: str) -> ZooModel:
+    return ZooModel(
+        source=BREADTH[f"vit-{exporter}"].source,
+        make_feed=partial(imagenet.classifier_feed, mean=(0.5,), std=(0.5,)),
+        make_labels=imagenet.labels,
+        agreement=top1,
+        floor=0.96,
+    )
+
 
 TRANSFORMERS: dict[str, ZooModel] = {
     "gpt2": language_model(GPT2),
@@ -55,14 +85,39 @@ TRANSFORMERS: dict[str, ZooModel] = {
         agreement=first_token_cosine,
         floor=0.99,
     ),
-    "distilbert-dynamo": replace(COMMON["distilbert"], source=TorchExport(DISTILBERT_CHECKPOINT, "dynamo")),
     "distilbert-unpadded": replace(
         COMMON["distilbert"], make_feed=partial(fortunes.unpadded_feed, DISTILBERT / "tokenizer.json")
     ),
+    "vit-base": vit("torchscript"),
     "wav2vec2": ZooModel(
         source=WAV2VEC2 / "model.onnx",
         make_feed=recordings.wav2vec2_feed,
         agreement=text_similarity,
         floor=0.97,
+    ),
+}
+TRANSFORMERS |= {
+    "gpt2-dynamo": by_dynamo(
+        replace(TRANSFORMERS["gpt2-prompt"], make_feed=uncached_prompt, usage=None),
+        GPT2.export,
+        "GPT2LMHeadModel",
+        TOKENS,
+    ),
+    "t5-encoder-dynamo": by_dynamo(
+        TRANSFORMERS["t5-encoder"], T5_EXPORT, "T5EncoderModel", TOKENS, "last_hidden_state"
+    ),
+    "bert-dynamo": by_dynamo(
+        TRANSFORMERS["bert"],
+        BERT,
+        "BertModel",
+        TOKENS | {"token_type_ids": ANY_SEQUENCE},
+        "last_hidden_state",
+    ),
+    "distilbert-dynamo": by_dynamo(
+        COMMON["distilbert"], DISTILBERT, "DistilBertForSequenceClassification", TOKENS
+    ),
+    "vit-base-dynamo": vit("dynamo"),
+    "wav2vec2-dynamo": by_dynamo(
+        TRANSFORMERS["wav2vec2"], WAV2VEC2, "Wav2Vec2ForCTC", {"input_values": ANY_SEQUENCE}
     ),
 }

@@ -10,7 +10,6 @@ from ..feeds import FeedSource
 from ..sources import CachedSource, FetchError, FolderFile, HubRepository
 
 EXPORTERS = ("torchscript", "dynamo")
-REQUIREMENTS = "torch==2.13.0 transformers==4.57.6 optimum-onnx==0.1.0 accelerate timm onnxscript"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +74,7 @@ def exporting(repository: HubRepository) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise FetchError(
-            f"exporting {repository.name} needs {error.name}: pip install {REQUIREMENTS}"
+            f"exporting {repository.name} needs {error.name}: pip install -e '.[transformers]'"
         ) from error
 
 

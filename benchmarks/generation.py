@@ -12,12 +12,11 @@ from statistics import mean, median
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from optimum.onnxruntime import ORTModelForCausalLM, ORTModelForSpeechSeq2Seq
-from transformers import AutoProcessor, AutoTokenizer, LogitsProcessorList
+import transformers
 
 from models.catalogue import MODELS
 from models.common import SMOLLM2, WHISPER
-from models.exports import OptimumExport
+from models.exports import OptimumExport, declare_torchvision_operators
 from models.feeds import Draw
 from models.realistic.audio import RATE
 from models.realistic.fortunes import fortunes
@@ -39,7 +38,7 @@ NEW_TOKENS, BATCH, SPEECH_SECONDS = 32, 4, 15
 
 def questions(folder: Path, draw: Draw, batch: int) -> Request:
     """Chat prompts, padded on the left."""
-    tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
     chats = [[{"role": "user", "content": f"Explain this: {text}"}] for text in draw.take(fortunes(), batch)]
     inputs = tokenizer.apply_chat_template(
         chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
@@ -49,13 +48,15 @@ def questions(folder: Path, draw: Draw, batch: int) -> Request:
 
 def recordings(folder: Path, draw: Draw, batch: int) -> Request:
     sounds = [speech(draw, SPEECH_SECONDS) for _ in range(batch)]
-    inputs = AutoProcessor.from_pretrained(folder)(sounds, sampling_rate=RATE, return_tensors="pt")
+    inputs = transformers.AutoProcessor.from_pretrained(folder)(
+        sounds, sampling_rate=RATE, return_tensors="pt"
+    )
     return {**inputs, "language": "en", "task": "transcribe", "max_new_tokens": 128}
 
 
 class Application(NamedTuple):
     export: OptimumExport
-    model_class: Any
+    model_class: str
     parts: tuple[str, ...]
     """The catalogue's names for the files that get replaced."""
     make_request: Callable[[Path, Draw, int], Request]
@@ -63,9 +64,9 @@ class Application(NamedTuple):
 
 
 APPLICATIONS = {
-    "smollm2": Application(SMOLLM2.export, ORTModelForCausalLM, ("smollm2",), questions, (1, BATCH)),
+    "smollm2": Application(SMOLLM2.export, "ORTModelForCausalLM", ("smollm2",), questions, (1, BATCH)),
     "whisper": Application(
-        WHISPER.export, ORTModelForSpeechSeq2Seq, ("whisper-encoder", "whisper-decoder"), recordings, (1,)
+        WHISPER.export, "ORTModelForSpeechSeq2Seq", ("whisper-encoder", "whisper-decoder"), recordings, (1,)
     ),
 }
 
@@ -96,7 +97,7 @@ class Generation(NamedTuple):
 def generate(model: Any, request: Request, following: Generation | None = None) -> Generation:
     """Greedily; or along the tokens of another generation, so that both do the same work."""
     choices, start = Choices(following.choices if following else None), time.perf_counter()
-    model.generate(**request, do_sample=False, logits_processor=LogitsProcessorList([choices]))
+    model.generate(**request, do_sample=False, logits_processor=transformers.LogitsProcessorList([choices]))
     return Generation(choices.made, time.perf_counter() - start)
 
 
@@ -121,10 +122,12 @@ def replaced_files(
 
 def load(application: Application, files: Mapping[str, Path], threads: int, io_binding: bool) -> Any:
     """From a copy of the export's folder in which only these files differ."""
+    from optimum import onnxruntime
+
     with tempfile.TemporaryDirectory() as folder:
         for file in application.export.path().iterdir():
             shutil.copy(files.get(file.name, file), Path(folder, file.name))
-        return application.model_class.from_pretrained(
+        return getattr(onnxruntime, application.model_class).from_pretrained(
             folder, session_options=session_options(threads), use_io_binding=io_binding
         )
 
@@ -194,6 +197,7 @@ def main() -> int:
     parser.add_argument("--io-binding", action="store_true", help="as optimum has it by default on a GPU")
     parser.set_defaults(peers=False)
     arguments = parser.parse_args()
+    declare_torchvision_operators()
     torch.set_num_threads(1)  # its idle threads would take a core from onnxruntime
     rows, failed = [], False
     with results_folder(arguments.keep, "") as keep:

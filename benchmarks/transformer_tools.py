@@ -1,12 +1,13 @@
 """onnxruntime's transformer optimizer and onnxruntime-genai's model builder. Both need torch."""
 
 import os
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from models.common import SMOLLM2
+from models.exports import declare_torchvision_operators
 from models.sources import HubRepository
 
 from .converters import run_dynamic_quantizer
@@ -58,7 +59,9 @@ def run_builder(_: Path, destination: Path, checkpoint: HubRepository, precision
 
     files = ["*.json", "*.safetensors", "*.txt"]
     source = snapshot_download(checkpoint.name, revision=checkpoint.revision, allow_patterns=files)
-    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision]
-    command += ["-i", source, "-o", str(destination.parent), "-c", str(destination.with_name("cache"))]
-    command += ["--extra_options", "hf_token=false", f"filename={destination.name}"]
-    subprocess.run(command, check=True, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})
+    sys.argv[1:] = ["-e", "cpu", "-p", precision, "-i", source, "-o", str(destination.parent)]
+    sys.argv += ["-c", str(destination.with_name("cache"))]
+    sys.argv += ["--extra_options", "hf_token=false", f"filename={destination.name}"]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    declare_torchvision_operators()
+    runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")

@@ -69,7 +69,9 @@ def own_candidates(samples: Path, precision: str, arguments: argparse.Namespace)
             )
 
 
-def peers(samples: Path, precision: str, architecture: Architecture | None) -> Iterator[Candidate]:
+def peers(
+    samples: Path, precision: str, architecture: Architecture | None, builder: Path | None
+) -> Iterator[Candidate]:
     match precision, architecture:
         case "fp32", Architecture():
             yield Candidate("optimizer", partial(run_transformer_optimizer, architecture=architecture))
@@ -87,8 +89,8 @@ def peers(samples: Path, precision: str, architecture: Architecture | None) -> I
             )
         case "int4", _:
             yield Candidate("quantizer", run_four_bit_quantizer)
-    if architecture and architecture.checkpoint and precision != "fp16":
-        tool = partial(run_builder, checkpoint=architecture.checkpoint, precision=precision)
+    if builder and architecture and architecture.checkpoint and precision != "fp16":
+        tool = partial(run_builder, checkpoint=architecture.checkpoint, precision=precision, python=builder)
         yield Candidate("genai's builder", tool, load=load_built)
 
 
@@ -97,7 +99,8 @@ def make_results(
 ) -> dict[Candidate, Result | None]:
     samples = owner.saved_tool_samples(arguments.samples, folder)
     candidates = list(own_candidates(samples, precision, arguments))
-    candidates += peers(samples, precision, architecture_of(owner.name)) if arguments.peers else []
+    if arguments.peers:
+        candidates += peers(samples, precision, architecture_of(owner.name), arguments.builder)
     return {
         each: attempt(
             f"{owner.name} in {precision}: {each.label}",

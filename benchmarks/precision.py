@@ -43,6 +43,9 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
     parser.add_argument("--runs", type=int, default=3, help="timings for a median, each on another input")
     parser.add_argument("--count", type=int, default=750, help="the most inputs to judge the answers on")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument(
+        "--builder", type=Path, metavar="PYTHON", help="of an environment with the extra genai"
+    )
     arguments = parser.parse_args()
     subjects = selected_subjects(parser, arguments)
     return [each for each in subjects if isinstance(each.model, ZooModel) and each.model.agreement], arguments

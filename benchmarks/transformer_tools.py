@@ -1,13 +1,11 @@
 """onnxruntime's transformer optimizer and onnxruntime-genai's model builder. Both need torch."""
 
 import os
-import runpy
-import sys
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from models.common import SMOLLM2
-from models.exports import declare_torchvision_operators
 from models.sources import HubRepository
 
 from .converters import run_dynamic_quantizer
@@ -53,15 +51,13 @@ def run_optimizer_and_quantizer(source: Path, destination: Path, architecture: A
     run_dynamic_quantizer(destination, destination)
 
 
-def run_builder(_: Path, destination: Path, checkpoint: HubRepository, precision: str) -> None:
-    """Starts from the checkpoint, not from the export."""
+def run_builder(_: Path, destination: Path, checkpoint: HubRepository, precision: str, python: Path) -> None:
+    """Starts from the checkpoint. `python` is its own, since optimum needs an older transformers."""
     from huggingface_hub import snapshot_download
 
     files = ["*.json", "*.safetensors", "*.txt"]
     source = snapshot_download(checkpoint.name, revision=checkpoint.revision, allow_patterns=files)
-    sys.argv[1:] = ["-e", "cpu", "-p", precision, "-i", source, "-o", str(destination.parent)]
-    sys.argv += ["-c", str(destination.with_name("cache"))]
-    sys.argv += ["--extra_options", "hf_token=false", f"filename={destination.name}"]
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    declare_torchvision_operators()
-    runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
+    command: list[str | Path] = [python, "-I", "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
+    command += ["-p", precision, "-i", source, "-o", destination.parent, "-c", destination.with_name("cache")]
+    command += ["--extra_options", "hf_token=false", f"filename={destination.name}"]
+    subprocess.run(command, check=True, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})

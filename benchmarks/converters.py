@@ -16,7 +16,6 @@ _STEM_CONVS = 2
 def run_quantizer(source: Path, destination: Path, samples: Path) -> None:
     """Static for convolutional networks, and dynamic for the others."""
     from onnxruntime import quantization
-    from onnxruntime.quantization.shape_inference import quant_pre_process
 
     model = onnx.load(source)
     if max(each.version for each in model.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
@@ -24,10 +23,10 @@ def run_quantizer(source: Path, destination: Path, samples: Path) -> None:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     counts = Counter(node.op_type for node in model.graph.node)
     onnx.save(model, destination)
-    quant_pre_process(destination, destination, skip_symbolic_shape=True)
     if counts["Conv"] <= _STEM_CONVS:
         run_dynamic_quantizer(destination, destination)
         return
+    _pre_process(destination, destination)
     pending = iter(load_feeds(samples))
     reader = SimpleNamespace(get_next=lambda: next(pending, None))
     quantization.quantize_static(
@@ -39,8 +38,9 @@ def run_dynamic_quantizer(source: Path, destination: Path) -> None:
     """Leaves Convs in fp32, since they get slower."""
     from onnxruntime.quantization import quantize_dynamic
 
+    _pre_process(source, destination)
     quantize_dynamic(
-        source,
+        destination,
         destination,
         op_types_to_quantize=["MatMul", "Attention", "Gather", "EmbedLayerNormalization"],
         per_channel=True,
@@ -52,9 +52,17 @@ def run_four_bit_quantizer(source: Path, destination: Path) -> None:
     """With the blocks and the 8-bit activations that onnxruntime-genai's builder has by default."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=True, accuracy_level=4)
+    _pre_process(source, destination)
+    quantizer = MatMulNBitsQuantizer(str(destination), block_size=32, is_symmetric=True, accuracy_level=4)
     quantizer.process()
     quantizer.model.save_model_to_file(str(destination))
+
+
+def _pre_process(source: Path, destination: Path) -> None:
+    """Folds constants, without which an output layer that is tied to its embedding would stay in fp32."""
+    from onnxruntime.quantization.shape_inference import quant_pre_process
+
+    quant_pre_process(source, destination, skip_symbolic_shape=True)
 
 
 def run_nncf(source: Path, destination: Path, samples: Path) -> None:

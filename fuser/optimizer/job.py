@@ -45,7 +45,7 @@ class Job:
             original = with_last_token(original)
         self.original, self._options, self._plan, self.progress = original, options, plan, progress
         self._blocklist = Blocklist(options, original)
-        self.runtime = Runtime.for_target(TARGETS[options.target], options.threads)
+        self.runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
         if options.verify or options.tune:
             Worker.current()  # it imports onnxruntime while the passes run
         self.samples = Samples(original, options, self.runtime)

@@ -3,6 +3,7 @@
     python scripts/kernel_tables.py cpu        # onnxruntime
     python scripts/kernel_tables.py cuda       # onnxruntime-gpu, with its CUDA libraries
     python scripts/kernel_tables.py openvino   # openvino
+    python scripts/kernel_tables.py web        # Node, and onnxruntime-web where it finds it
 
 onnxruntime generates its docs/OperatorKernels.md from the same registry. That page merges the kernels of an
 operator, and so loses which types go together.
@@ -13,17 +14,31 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
 import onnxruntime
 from onnxruntime.capi import _pybind_state as registry
 
+from fuser.errors import RunError
+from fuser.runtime.session import CPU, Settings
+from fuser.runtime.web import WebSession, web_version
+
 FOLDER = Path(__file__).parent.parent / "fuser" / "targets"
 DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 OPENVINO_TYPES = {"bool", "float", "float16", "bfloat16", "int4", "uint4"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+USUAL = ("float", "int64")
+PLACEHOLDERS = {"FLOAT": 1.0, "STRING": "", "INTS": [1], "FLOATS": [1.0], "STRINGS": [""]}
+"""For required attributes, by type."""
+MISSING = (
+    "Could not find an implementation",
+    "is not a registered function/op",
+    "No Op registered",
+    "is under development",
+)
 _OPEN_ENDED = 2**31 - 1
 
 Types = dict[str, frozenset[str]]
@@ -74,6 +89,55 @@ def openvino_kernels() -> Iterator[Kernel]:
         yield schema, {variable: kinds & OPENVINO_TYPES for variable, kinds in allowed.items()}
 
 
+def web_kernels() -> Iterator[Kernel]:
+    """onnxruntime-web does not show its registry. So load a node for each type of each CPU kernel."""
+    for schema, types in onnxruntime_kernels(CPU):
+        usual = {
+            v: min(kinds, key=lambda kind: (kind not in USUAL, kind)) for v, kinds in types.items() if kinds
+        }
+        kept = {
+            variable: frozenset(kind for kind in kinds if not web_lacks(schema, usual | {variable: kind}))
+            for variable, kinds in types.items()
+        }
+        if not web_lacks(schema, usual):
+            yield schema, kept
+
+
+def web_lacks(schema: Any, binding: Mapping[str, str]) -> bool:
+    """Whether the operator or its kernel is missing. Other complaints are about the probe's attributes."""
+    inputs = []
+    for formal in schema.inputs:
+        kind = binding.get(formal.typeStr) or min(formal.types).removeprefix("tensor(").removesuffix(")")
+        if kind.upper() not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+            return False  # a sequence or a map
+        inputs.append(
+            onnx.helper.make_tensor_value_info(formal.name, getattr(onnx.TensorProto, kind.upper()), None)
+        )
+    outputs = [f"y{index}" for index in range(max(1, schema.min_output))]
+    required = {
+        name: PLACEHOLDERS.get(each.type.name, 1)
+        for name, each in schema.attributes.items()
+        if each.required or name == "dtype"
+    }
+    node = onnx.helper.make_node(
+        schema.name, [x.name for x in inputs], outputs, domain=schema.domain, **required
+    )
+    graph = onnx.helper.make_graph([node], "probe", inputs, [onnx.ValueInfoProto(name=y) for y in outputs])
+    opsets = [
+        onnx.helper.make_opsetid(*each) for each in {"": 21, schema.domain: schema.since_version}.items()
+    ]
+    with TemporaryDirectory() as folder:
+        onnx.save(
+            onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10),
+            path := Path(folder, "probe.onnx"),
+        )
+        try:
+            WebSession(path, Settings(optimized=False, threads=1))
+        except RunError as error:
+            return any(words in str(error) for words in MISSING)
+    return False
+
+
 def merged(kernels: list[Types]) -> list[Types]:
     """Kernels that differ in one variable alone become one."""
     result: list[Types] = []
@@ -107,6 +171,8 @@ def table(kernels: Iterable[Kernel]) -> Iterator[str]:
 def main(target: str) -> None:
     if target == "openvino":
         lines, source = list(table(openvino_kernels())), f"OpenVINO {sys.modules['openvino'].__version__}"
+    elif target == "web":
+        lines, source = list(table(web_kernels())), f"onnxruntime-web {web_version(1)}"
     else:
         lines = list(table(onnxruntime_kernels(f"{target.upper()}ExecutionProvider")))
         source = f"onnxruntime {onnxruntime.__version__}"

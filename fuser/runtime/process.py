@@ -10,23 +10,23 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fuser import limits
 from fuser.errors import RunError, RunTimeout
 
 _lock = threading.Lock()
-_workers: dict[int, "Worker"] = {}
-"""By the id of the process that started it, since a forked child must not share its parent's."""
+_workers: dict[object, "Worker"] = {}
+"""By its kind and the process that started it, since a forked child must not share its parent's."""
 
 
 class Worker:
     """One process that runs `worker.py`. Its sessions end with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *command: str | Path) -> None:
         search_path = os.pathsep.join(map(os.path.abspath, sys.path))  # to find the same onnxruntime
         self._process = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("worker.py")],
+            command or [sys.executable, "-P", Path(__file__).with_name("worker.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -37,12 +37,12 @@ class Worker:
         self._unwanted: list[int] = []
         atexit.register(self.stop)
 
-    @staticmethod
-    def current() -> "Worker":
-        """The running worker, or a new one."""
+    @classmethod
+    def current(cls, *command: str | Path) -> "Worker":
+        """The running worker, or a new one. A subclass may run another `command`."""
         with _lock:
-            if (worker := _workers.get(os.getpid())) is None or not worker.is_alive:
-                worker = _workers[os.getpid()] = Worker()
+            if (worker := _workers.get(key := (os.getpid(), command))) is None or not worker.is_alive:
+                worker = _workers[key] = cls(*command)
             return worker
 
     @property
@@ -57,7 +57,7 @@ class Worker:
             try:
                 timer.start()
                 self._send((function, arguments))
-                succeeded, result = pickle.load(self._process.stdout)
+                succeeded, result = self._read(self._process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 self.stop()
                 timer.join(0.1)
@@ -94,8 +94,14 @@ class Worker:
         assert self._process.stdin is not None
         closing = [("close", (self._unwanted.pop(),)) for _ in range(len(self._unwanted))]
         for request in (*closing, *requests):
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._write(request, self._process.stdin)
         self._process.stdin.flush()
+
+    def _write(self, request: object, pipe: IO[bytes]) -> None:
+        pickle.dump(request, pipe, pickle.HIGHEST_PROTOCOL)
+
+    def _read(self, pipe: IO[bytes]) -> Any:
+        return pickle.load(pipe)
 
 
 def _cause(code: int) -> str:

@@ -54,7 +54,7 @@ def kernel_profiles(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) 
                 count += 1
             counts.append(count)
         try:
-            events = json.loads(Path(session.call("end_profiling")).read_text("utf-8"), strict=False)
+            events = json.loads(session.end_profiling(), strict=False)
         except ValueError as error:
             raise RunError("this onnxruntime cannot profile a node with a quote in its name") from error
     runs = [

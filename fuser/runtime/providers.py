@@ -14,10 +14,11 @@ from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import operands, walk
 from fuser.runtime.accelerators import OPENVINO_CONFIG, provider_options, why_missing
 from fuser.runtime.emulation import EmulatedSession, needs_emulation
-from fuser.runtime.machine import installation_problem
+from fuser.runtime.machine import installation_problem, runtime_version
 from fuser.runtime.session import CPU, Session, Settings
+from fuser.runtime.web import LIKE_WEB, WebSession, web_version, why_no_web
 from fuser.targets import TARGETS, Target
-from fuser.targets.target import FIRST_RELEASES
+from fuser.targets.target import FIRST_RELEASES, WEB
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,14 @@ class Runtime:
 
     @classmethod
     def for_target(cls, target: Target, threads: int | None) -> "Runtime":
-        if not target.is_cpu and (reason := why_missing(target.provider)):
-            sentence = f"The model was not run on {target.device}, only evaluated on the CPU: {reason}."
+        if sentence := _substitution(target):
             return cls(CPU, threads, sentence, target)
         return cls(target.provider, threads, target=target)
+
+    @property
+    def version(self) -> str:
+        """Of the onnxruntime that really runs the models."""
+        return web_version(self.threads) if self.provider == WEB else runtime_version()
 
     def load(
         self,
@@ -53,14 +58,17 @@ class Runtime:
         """
         if self.substitution and isinstance(model, ir.Model) and needs_emulation(model):
             return EmulatedSession(model, Settings(optimized=False, threads=self.threads, **settings), expose)
+        if self.substitution and self.target.provider == WEB:
+            settings["entries"] = LIKE_WEB | settings.get("entries", {})
         options = provider_options(self.provider, self.threads, timed)
-        return Session(model, Settings(self.provider, options, optimized, self.threads, **settings), expose)
+        kind = WebSession if self.provider == WEB else Session
+        return kind(model, Settings(self.provider, options, optimized, self.threads, **settings), expose)
 
     def load_in_true_half(
         self, model: ir.Model, *, optimized: bool = True, expose: Sequence[str] = ()
     ) -> Session:
         """As `load`, but half tensors round and overflow, which those of the CPU provider do not."""
-        if self.provider != CPU or not needs_emulation(model):
+        if self.provider not in (CPU, WEB) or not needs_emulation(model):
             return self.load(model, optimized=optimized, expose=expose)
         return EmulatedSession(model, Settings(optimized=False, threads=self.threads), expose)
 
@@ -75,6 +83,8 @@ class Runtime:
         if self.target.name == "openvino":
             config = ", ".join(f"{key}={value}" for key, value in OPENVINO_CONFIG.items())
             found.append(f"Deploy it with {config}: otherwise OpenVINO may run its fp32 layers in bf16.")
+        if self.substitution and self.target.provider == WEB and (lacking := self._without_kernels(model)):
+            found.append(f"{WEB} will not load it: it lacks kernels for the types of {', '.join(lacking)}.")
         if counts := self.cpu_fallbacks(model):
             listed = ", ".join(f"{count} {op_type}" for op_type, count in counts.most_common())
             if self.substitution:
@@ -100,6 +110,20 @@ class Runtime:
             return Counter()
         integer = {node.name for node in walk(named.graph) if _is_integer(node)}
         return Counter(op_type for name, op_type in on_cpu if name not in integer)
+
+    def _without_kernels(self, model: ir.Model) -> list[str]:
+        """The operators that the CPU provider has for a node's types, and the target has not."""
+        native, nodes = TARGETS["cpu"], walk(model.graph)
+        return sorted({node.op_type for node in nodes if native.runs(node) and not self.target.runs(node)})
+
+
+def _substitution(target: Target) -> str:
+    """A sentence on why the CPU provider takes the target's place, or nothing if it need not."""
+    if target.provider == WEB:
+        reason, how = why_no_web(), "checked on the CPU provider without its layout optimizations"
+    else:
+        reason, how = "" if target.is_cpu else why_missing(target.provider), "evaluated on the CPU"
+    return reason and f"The model was not run on {target.device}, only {how}: {reason}."
 
 
 def _is_integer(node: ir.Node) -> bool:

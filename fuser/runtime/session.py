@@ -59,6 +59,10 @@ class Session:
         """Call a function of `worker.py` on this session."""
         return self._live_worker().call(function, self._key, *arguments, seconds=seconds)
 
+    def end_profiling(self) -> str:
+        """The profile of all runs so far, as JSON."""
+        return Path(self.call("end_profiling")).read_text("utf-8")
+
     @staticmethod
     def time_in_turns(runs: Sequence[tuple["Session", Feeds]], rounds: int) -> list[list[float]]:
         """For each round, the milliseconds that each session took on its feeds."""
@@ -73,8 +77,11 @@ class Session:
             self._open()
         return self._worker
 
+    def _current_worker(self) -> Worker:
+        return Worker.current()
+
     def _open(self) -> None:
-        model, self._worker = self._model, Worker.current()
+        model, self._worker = self._model, self._current_worker()
         weakref.finalize(self, self._worker.close, self._key).atexit = False
         in_a_file = isinstance(model, Path) and nullcontext(str(model.absolute()))
         with in_a_file or for_runtime(model, self._expose) as source:  # type: ignore[arg-type]

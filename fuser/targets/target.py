@@ -20,6 +20,9 @@ _SPELLED_OUT = {
 """Functions that onnxruntime replaces with their bodies, and the operators that limit their types."""
 
 
+WEB = "onnxruntime-web"
+"""Stands for a provider: the CPU's, compiled to WebAssembly."""
+
 FIRST_RELEASES = {"SwiGLU": "1.32"}
 """Operators in the tables that the oldest supported onnxruntime lacks."""
 
@@ -41,8 +44,8 @@ class Target:
 
     @property
     def is_cpu(self) -> bool:
-        """Whether it runs on onnxruntime's own CPU kernels."""
-        return self.table == "cpu"
+        """Whether it runs on onnxruntime's own CPU kernels, native or in WebAssembly."""
+        return self.table in ("cpu", "web")
 
     @property
     def device(self) -> str:
@@ -109,4 +112,6 @@ TARGETS = {
     "cpu": Target("cpu", "CPUExecutionProvider", "cpu", _WITH_FUSED, channel_blocks=(8, 16), weight_limit=64),
     "cuda": Target("cuda", "CUDAExecutionProvider", "cuda", _WITH_FUSED),
     "openvino": Target("openvino", "OpenVINOExecutionProvider", "openvino", weight_limit=64),
+    # WebAssembly's int8 kernel widens both operands to 16 bits and sums in 32, so no weight saturates.
+    "web": Target("web", WEB, "web"),
 }

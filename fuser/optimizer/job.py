@@ -21,7 +21,7 @@ from fuser.options import Options, Progress
 from fuser.reporting.report import ModelSize, Report
 from fuser.rewriting.choices import Decisions
 from fuser.rewriting.pass_manager import Pass
-from fuser.runtime import Runtime, cpu_name, runtime_version
+from fuser.runtime import Runtime, cpu_name
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 from fuser.verify.check import Verifier
@@ -50,7 +50,7 @@ class Job:
         self._report = report = Report(
             before=size,
             cpu=cpu_name(),
-            onnxruntime=runtime_version(),
+            onnxruntime=self.runtime.version,
             left_out=dict(plan.left_out if plan else {}),
         )
         self._passes = [each for each in passes if each.name not in report.left_out]

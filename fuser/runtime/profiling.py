@@ -5,7 +5,7 @@ import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
@@ -18,6 +18,7 @@ import onnx_ir as ir
 from fuser.errors import RunError
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import CPU, Feeds, Session
+from fuser.targets.target import WEB
 
 _WARM_UP_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2, 5, 17
 _SECONDS = 1.0
@@ -39,7 +40,7 @@ class KernelProfile:
     nodes: list[NodeTime]
     """The nodes that really ran, after the runtime's own optimizations, slowest first."""
     graph: onnx.GraphProto
-    """How they are connected. Empty except on the CPU provider, since others may compile the graph away."""
+    """How they are connected. Empty on an accelerator, since its provider may compile the graph away."""
 
 
 def kernel_profiles(runtime: Runtime, model: ir.Model, inputs: Sequence[Feeds]) -> list[KernelProfile]:
@@ -83,6 +84,10 @@ def _load(
     if runtime.provider == CPU:
         attributes["optimized_model_filepath"] = str(loaded)
     session = runtime.load(model, timed=True, attributes=attributes, entries=entries)
+    if (
+        runtime.provider == WEB
+    ):  # it cannot write files, but optimizes and names nodes as the CPU provider does
+        return session, loaded_graph(replace(runtime, provider=CPU), model)
     return session, onnx.load(
         loaded, load_external_data=False
     ).graph if loaded.exists() else onnx.GraphProto()

@@ -58,7 +58,7 @@ class Runtime:
         """
         if self.substitution and isinstance(model, ir.Model) and needs_emulation(model):
             return EmulatedSession(model, Settings(optimized=False, threads=self.threads, **settings), expose)
-        if self.substitution and self.target.provider == WEB:
+        if (self.provider, self.target.provider) == (CPU, WEB):
             settings["entries"] = LIKE_WEB | settings.get("entries", {})
         options = provider_options(self.provider, self.threads, timed)
         kind = WebSession if self.provider == WEB else Session

@@ -204,6 +204,6 @@ PASS = rule_pass(
     "fuse",
     "Run dense layers, norms and activations on the unmasked tokens only, where no output needs the others.",
     [skip_padding],
-    targets=("onnx", "cpu"),  # accelerators pay dearly for sizes that depend on data
+    targets=("onnx", "cpu", "web"),  # accelerators pay dearly for sizes that depend on data
     late=True,
 )

@@ -70,6 +70,6 @@ PASS = Pass(
     "simplify",
     "Compute an fp16 model in fp32, so that it can be quantized.",
     widen_half,
-    targets=("onnx", "cpu", "openvino"),
+    targets=("onnx", "cpu", "openvino", "web"),
     precisions=("int8", "int4"),
 )

@@ -31,5 +31,5 @@ PASS = rule_pass(
     "target",
     "Swap the halves of a rotary embedding by one MatMul, where that is faster.",
     [rotate_by_matmul],
-    targets=("onnx", "cpu"),
+    targets=("onnx", "cpu", "web"),
 )

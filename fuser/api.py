@@ -105,7 +105,7 @@ class PassManager:
         )
         inputs += [*WeightsFiles.of(original).inputs, *(("a sample", each) for each in job.samples.files)]
         _check_outputs(path, reports, inputs)
-        optimized, found = job.run()
+        optimized, found = job.run(advise=wanted is None)
         found.model, found.fingerprint, found.options = label(model), fingerprint(original), recorded
         if any(map(is_page, reports)):
             _add_profiles(found, job, optimized)

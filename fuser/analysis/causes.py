@@ -1,16 +1,18 @@
 """Why a profiled model is slow, in plain words."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from fuser.accuracy.precisions import precisions_of
 from fuser.analysis.detours import detours
 from fuser.graph.operators import LINEAR
 from fuser.graph.queries import count_denormals, operands, walk
+from fuser.runtime import Runtime
 from fuser.runtime.profiling import KernelProfile, NodeTime
 from fuser.runtime.session import CPU
+from fuser.targets import Target
 from fuser.text import counted
 
 _BLOCKED = "com.microsoft.nchwc"
@@ -33,31 +35,45 @@ class Cause:
     """The passes that remove some of it."""
     option: str = ""
     """The option of `optimize` that would help."""
+    speedup: float | None = None
+    """Of the whole model, as timed on an untuned draft of what `optimize` makes with that help."""
 
 
-def find_causes(model: ir.Model, profile: KernelProfile, provider: str) -> list[Cause]:
+def find_causes(model: ir.Model, profile: KernelProfile, runtime: Runtime) -> list[Cause]:
     """The causes of slowness, the costliest first."""
     total = _time(profile.nodes)
     found = [
         cause
-        for cause in structural_causes(model, profile)
-        if cause.kind != "layout" or (cause.milliseconds or 0) >= _WORTH_NAMING * total
+        for cause in structural_causes(model, profile, runtime.target)
+        if cause.milliseconds is None or cause.milliseconds >= _WORTH_NAMING * total
     ]
-    found += fallbacks(profile.nodes, provider)
+    if not runtime.target.is_cpu:
+        found += fallbacks(profile.nodes, runtime.provider)
     if casts := [node for node in profile.nodes if node.node.startswith("InsertedPrecisionFreeCast")]:
-        text = "This provider computes fp16 nodes in fp32, with casts around them. Run the fp32 model here."
+        text = "This provider computes fp16 nodes in fp32, with casts around them."
         found.append(Cause("half-casts", text, _names(casts), _time(casts)))
     if fed := [value for value in model.graph.inputs if value.is_initializer()]:
         text = f"The inputs include {counted(len(fed), 'weight')}, which onnxruntime cannot fold or pack."
-        found.append(Cause("weights-as-inputs", text, option="--freeze-weights"))
-    layers = [node for node in profile.nodes if node.operator in _FLOAT_LAYERS]
-    if provider == CPU and _time(layers) > total / 2 and not precisions_of(model):
-        text = f"Convolutions and matrix products in fp32 take {_time(layers) / total:.0%} of the time."
-        found.append(Cause("arithmetic", text, option="--precision int8"))
+        found.append(Cause("weights-as-inputs", text))
+    if profile.nodes:
+        found.append(largest_cost(profile.nodes, runtime.target))
     return sorted(found, key=lambda cause: -(cause.milliseconds or 0))
 
 
-def structural_causes(model: ir.Model, profile: KernelProfile) -> Iterator[Cause]:
+def largest_cost(nodes: Sequence[NodeTime], target: Target) -> Cause:
+    """The operator that takes the most time. On the CPU, all float layers count as one."""
+    groups = defaultdict(list)
+    for node in nodes:
+        groups["" if target.is_cpu and node.operator in _FLOAT_LAYERS else node.operator].append(node)
+    operator, own = max(groups.items(), key=lambda group: _time(group[1]))
+    if not operator:
+        text = "Convolutions and matrix products in floating point take the most time."
+        return Cause("arithmetic", text, _names(own), _time(own))
+    text = f"{operator} takes the most time, in {counted(len(own), 'node')}."
+    return Cause("operator", text, _names(own), _time(own), operator)
+
+
+def structural_causes(model: ir.Model, profile: KernelProfile, target: Target) -> Iterator[Cause]:
     """The causes that show in the weights and in the loaded graph, even if the model has not run."""
     times = {node.node: node.milliseconds for node in profile.nodes}
     for operator, detour in detours(profile.graph, times, "ReorderOutput", "ReorderInput").items():
@@ -67,10 +83,9 @@ def structural_causes(model: ir.Model, profile: KernelProfile) -> Iterator[Cause
     for operator, detour in detours(profile.graph, times, "DequantizeLinear", "QuantizeLinear").items():
         places = counted(len(detour.culprits), "place")
         text = f"{operator} starts a float island between 8-bit nodes, in {places}."
-        cost, option = detour.converting_ms + detour.outside_ms, "--precision int8, on the fp32 original"
-        yield Cause("float-island", text, detour.culprits, cost, operator, option=option)
+        yield Cause("float-island", text, detour.culprits, detour.converting_ms + detour.outside_ms, operator)
     convolutions = (node for node in profile.graph.node if node.op_type in ("Conv", "FusedConv"))
-    if plain := [node.name for node in convolutions if node.domain != _BLOCKED]:
+    if target.channel_blocks and (plain := [node.name for node in convolutions if node.domain != _BLOCKED]):
         text = f"The blocked layout, with the fastest kernels, misses {counted(len(plain), 'convolution')}."
         yield Cause("layout", text, plain, sum(times.get(name, 0) for name in plain))
     counts = {

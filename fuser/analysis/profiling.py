@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from fuser.analysis.causes import Cause, find_causes
-from fuser.analysis.remedies import credit_passes
+from fuser.analysis.remedies import add_remedies
 from fuser.errors import InputError, RunError
 from fuser.files import as_stored
 from fuser.files.sources import Source, label, load
@@ -45,8 +45,8 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
         (traced,) = kernel_profiles(runtime, loaded, samples.feeds[:1])
     except RunError as error:
         raise InputError(f"{label(model)}: it does not run here: {error}") from error
-    causes = find_causes(loaded, traced, runtime.provider)
-    credit_passes(with_named_nodes(original), causes, Context(options, runtime, samples, progress))
+    causes = find_causes(loaded, traced, runtime)
+    add_remedies(original, causes, Context(options, runtime, samples, progress))
     return Profile(
         provider=runtime.provider,
         cpu=cpu_name(),

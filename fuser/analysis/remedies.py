@@ -1,42 +1,81 @@
-"""Finds the passes that help against a cause by trying them, so that plugins count like built-in ones."""
+"""Finds what helps against a cause by trying it, so that plugins count like built-in passes."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
+from fuser.accuracy.precisions import precisions_of
 from fuser.analysis.causes import Cause, structural_causes
-from fuser.errors import RunError
+from fuser.errors import InputError, RunError
+from fuser.files import as_stored
+from fuser.graph.names import with_named_nodes
+from fuser.optimizer.drafts import WORTH_ADVISING, draft, gain
+from fuser.options import Options
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes, select
 from fuser.runtime.profiling import KernelProfile, loaded_graph
+from fuser.samples import Samples
 
 _CURABLE = ("layout", "denormals")
+_WORTH_OPTIMIZING = 1.02
 
 
-def credit_passes(model: ir.Model, causes: Sequence[Cause], context: Context) -> None:
-    """Run the default pipeline on `model` itself, and add each pass to the causes that it shrinks."""
-    curable = {(cause.kind, cause.operator): cause for cause in causes if cause.kind in _CURABLE}
-    left = _extent(curable.values())
+def add_remedies(model: ir.Model, causes: Sequence[Cause], context: Context) -> None:
+    """Give each cause the passes or the option that were timed to help, and their speedup."""
+    curable = [cause for cause in causes if cause.kind in _CURABLE]
+    options = [(cause, *found) for cause in causes if (found := _option_against(cause, model))]
+    if context.runtime.substitution or not (curable or options):
+        return
+    feeds, optimized = context.samples.feeds[0], with_named_nodes(model)
+    with suppress(InputError, RunError):  # the profile stands without further advice
+        helpers = _passes_against(curable, optimized, context)
+        speedup = gain(context, as_stored(model), optimized, feeds)
+        for cause, names in zip(curable, helpers, strict=True):
+            if names and speedup > _WORTH_OPTIMIZING:
+                cause.passes, cause.speedup = names, speedup
+        for cause, option, changes in options:
+            context.progress(f"estimating the gain of {option}")
+            # Only speed is asked about, so even a made-up input may calibrate.
+            samples = Samples(model, Options(samples=[feeds], **changes), context.runtime)
+            candidate = draft(model, replace(context, samples=samples), **changes)
+            # What plain `optimize` gains is no merit of the option.
+            if (whole := gain(context, as_stored(model), candidate, feeds)) > WORTH_ADVISING * speedup:
+                cause.option, cause.speedup = option, whole
+
+
+def _option_against(cause: Cause, model: ir.Model) -> tuple[str, dict[str, Any]] | None:
+    if cause.kind == "weights-as-inputs":
+        return "--freeze-weights", {"freeze_weights": True}
+    if cause.kind == "arithmetic" and not precisions_of(model):
+        return "--precision int8", {"precision": "int8"}
+    return None
+
+
+def _passes_against(causes: Sequence[Cause], model: ir.Model, context: Context) -> list[list[str]]:
+    """Run the default pipeline on `model` itself. Returns, for each cause, the passes that shrank it."""
+    left = _extent(causes)
+    helpers: dict[tuple[str, str], dict[str, None]] = {key: {} for key in left}
 
     def watched(original: Pass) -> Pass:
         def run(model: ir.Model, context: Context) -> int:
-            rewrites = original.run(model, context) if any(left.values()) else 0
-            if rewrites:
+            if (rewrites := original.run(model, context)) and any(left.values()):
                 now = _extent(
-                    structural_causes(model, KernelProfile([], loaded_graph(context.runtime, model)))
+                    structural_causes(
+                        model, KernelProfile([], loaded_graph(context.runtime, model)), context.target
+                    )
                 )
-                for key, cause in curable.items():
+                for key in left:
                     if now.get(key, 0) < left[key]:
-                        left[key] = now.get(key, 0)
-                        cause.passes = list(dict.fromkeys([*cause.passes, original.name]))
+                        left[key], helpers[key][original.name] = now.get(key, 0), None
             return rewrites
 
         return replace(original, run=run)
 
-    with suppress(RunError):  # the profile stands without further advice
-        run_passes(model, [watched(each) for each in select(None, context.options)], context)
+    run_passes(model, [watched(each) for each in select(None, context.options)], context)
+    return [list(helpers[cause.kind, cause.operator]) for cause in causes]
 
 
 def _extent(causes: Iterable[Cause]) -> dict[tuple[str, str], int]:

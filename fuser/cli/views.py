@@ -45,8 +45,6 @@ def profile(found: Profile, top: int) -> View:
     yield from (line(), table(nodes, ("Node", "Operator", "ms", "Share"), numbers=[2, 3]))
     for cause in found.causes:
         yield from (line(), _facts(_cause_facts(cause, found.milliseconds)))
-    if not found.causes:
-        yield from (line(), line("No avoidable cost stands out."))
 
 
 def inspection(found: Inspection) -> View:
@@ -86,10 +84,10 @@ def _cause_facts(cause: Cause, total: float) -> Iterator[Fact]:
     if cause.nodes:
         more = len(cause.nodes) - _NAMES_SHOWN
         yield Fact("Nodes", ", ".join(cause.nodes[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0))
-    if cause.passes:
-        yield Fact("Helps", f"fuser optimize, through {', '.join(cause.passes)}")
-    if cause.option:
-        yield Fact("Helps", f"fuser optimize {cause.option}")
+    if cause.speedup:
+        how = f" {cause.option}" if cause.option else f", through {', '.join(cause.passes)}"
+        caveat = ", if the accuracy budget admits every layer" * (cause.kind == "arithmetic")
+        yield Fact("Helps", f"fuser optimize{how}: about {cause.speedup:.2f}x in all{caveat}")
 
 
 def _port(port: Port) -> str:

@@ -35,10 +35,19 @@ def with_last_token(model: ir.Model) -> ir.Model:
     return narrowed
 
 
+def has_several_positions(model: ir.Model) -> bool:
+    """Whether it is a language model that `with_last_token` would change."""
+    return bool(_wide_logits(model))
+
+
 def drops_positions(model: ir.Model, other: ir.Model) -> bool:
     """Whether `other` declares logits for one position where `model` does not."""
-    logits = {value.name for value in _logits(model)} - _with_one_position(model.graph.outputs)
+    logits = _wide_logits(model)
     return bool(logits) and logits <= _with_one_position(other.graph.outputs)
+
+
+def _wide_logits(model: ir.Model) -> set[str | None]:
+    return {value.name for value in _logits(model)} - _with_one_position(model.graph.outputs)
 
 
 def _logits(model: ir.Model) -> list[ir.Value]:

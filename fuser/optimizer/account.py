@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from fuser.accuracy.budget import Score
 from fuser.graph.queries import label
 from fuser.optimizer.builds import Build
 from fuser.optimizer.lossy import Attempt, LossyJob
 from fuser.reporting.report import TradeOff
-from fuser.rewriting.lowering import Lowering, Site
+from fuser.rewriting.lowering import Lowering, Selection, Site
 
 _MOST_TRADE_OFFS = 3
 
@@ -77,10 +78,7 @@ class Account:
         findings, trials, budget = self.attempt.findings, self.attempt.trials, self.job.budget
         if trials is None or findings is None or (search := findings.search) is None:
             return []
-        gain, own = search.costs.gain, {} if is_withdrawn else self.attempt.selection
-        over = [each for each in search.judged if not budget.holds(each[1]) and math.isfinite(each[1].risk)]
-        front = [a for a in over if not any(gain(b[0]) > gain(a[0]) and b[1].risk <= a[1].risk for b in over)]
-        front = sorted((each for each in front if gain(each[0]) > gain(own)), key=lambda each: -gain(each[0]))
+        own, front = {} if is_withdrawn else self.attempt.selection, self.refused(is_withdrawn)
         shown = front[:: math.ceil(len(front) / _MOST_TRADE_OFFS) or 1][::-1]
         error = next((score.error for each, score in search.judged if each == own), 0.0)
         points, time = (
@@ -91,6 +89,16 @@ class Account:
             ratio = speedup and speedup * time(result, trials.finished(selection), 0.05).latency.speedup
             points.append(TradeOff(trials.layers(selection), score.error, _rounded_up(score.risk), ratio))
         return points
+
+    def refused(self, is_withdrawn: bool) -> list[tuple[Selection, Score]]:
+        """The Pareto-optimal selections over the budget that beat the result, the fastest first."""
+        findings, budget = self.attempt.findings, self.job.budget
+        if findings is None or (search := findings.search) is None:
+            return []
+        gain, own = search.costs.gain, {} if is_withdrawn else self.attempt.selection
+        over = [each for each in search.judged if not budget.holds(each[1]) and math.isfinite(each[1].risk)]
+        front = [a for a in over if not any(gain(b[0]) > gain(a[0]) and b[1].risk <= a[1].risk for b in over)]
+        return sorted((each for each in front if gain(each[0]) > gain(own)), key=lambda each: -gain(each[0]))
 
     @property
     def _was_cut_short(self) -> bool:

@@ -1,5 +1,6 @@
 """One optimization from end to end: build, time, verify, and leave out what is wrong or slow."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,6 +13,7 @@ from fuser.graph.last_token import with_last_token
 from fuser.graph.names import clone
 from fuser.graph.queries import walk
 from fuser.optimizer.account import Account
+from fuser.optimizer.advice import Adviser
 from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.plan import Plan
@@ -61,8 +63,11 @@ class Job:
         )
         self._fp32 = self._environment.for_fp32()
         self._why_untimed = ""
+        self._account: Account | None = None
 
-    def run(self) -> tuple[ir.Model, Report]:
+    def run(self, advise: bool) -> tuple[ir.Model, Report]:
+        """`advise` also tries other options, which makes sense only for the default pipeline."""
+        deadline = time.perf_counter() + self._options.time_limit
         report, is_lossy = self._report, any(each.lossy for each in self._passes)
         exact = [
             each for each in self._passes if not each.lossy and ("fp32" in each.precisions or not is_lossy)
@@ -82,6 +87,8 @@ class Job:
         report.passes, report.decisions = build.context.records, build.context.decisions.made
         remarks = [*verdict.notes, self.runtime.substitution, *build.context.notes]
         report.notes += [*filter(None, remarks), *self.runtime.warnings(build.model)]
+        if advise and report.latency and self._options.verify and not self._plan:
+            Adviser(self.original, build, self._account, report).advise(deadline - time.perf_counter())
         return build.model, report
 
     def _timed(self, build: Build, tune: bool) -> Build:
@@ -139,6 +146,7 @@ class Job:
         lossy = LossyJob(self._environment, passes, self.original, self._blocklist, latency is not None)
         attempt = lossy.run(fp32)
         account, build = Account(lossy, attempt), attempt.build
+        self._account = account
         objection, verdict = account.why_nothing, Verdict()
         if not objection:
             verdict = self._verdict(

@@ -13,10 +13,10 @@ from fuser.errors import InputError, RunError
 from fuser.files import stored_bytes
 from fuser.graph.queries import label
 from fuser.optimizer.builds import Build, BuildEnvironment
-from fuser.optimizer.outcome import FP32, Outcome, selection_of
+from fuser.optimizer.outcome import FIRST, FP32, Outcome, selection_of
 from fuser.optimizer.search import Search
 from fuser.optimizer.trials import Trials
-from fuser.rewriting.choices import rule_of
+from fuser.rewriting.choices import Decisions, rule_of
 from fuser.rewriting.lowering import Selection
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.tuning.cost_model import CostModel
@@ -108,6 +108,19 @@ class LossyJob:
             return "" if pays else f"in {self.precision} it ran at {found.speedup:.2f}x of its speed here"
 
         return build.context.decisions.recall(f"{self.lossy_pass.name}-slowness", str, objection)
+
+    def draft(self, decisions: Decisions) -> ir.Model:
+        """A model to time, with the selection in the `decisions`, or else every site in its first form."""
+        trials = self._offered(self.environment.build(self._earlier, decisions), rough=True)
+        every_site = Outcome(forms={}, others=FIRST, variant=0, errors={}, calibrated=False)
+        outcome = decisions.recall(self.lossy_pass.name, Outcome, lambda: every_site)
+        return trials.finished(selection_of(outcome, trials.lowering))
+
+    def at_full_range(self, trials: Trials) -> Trials:
+        """The same trials, as `--full-range-weights` would make them."""
+        context = trials.build.context.quiet(trials.build.context.decisions.replayed())
+        context.options = replace(context.options, full_range_weights=True)
+        return replace(self._offered(replace(trials.build, context=context)), variant=trials.variant)
 
     def _offered(self, build: Build, rough: bool = False) -> Trials:
         environment, offer = self.environment, self.lossy_pass.lowering

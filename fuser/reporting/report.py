@@ -37,6 +37,17 @@ class TradeOff:
 
 
 @dataclass
+class Advice:
+    """An option that was not given, and would gain."""
+
+    option: str
+    speedup: float
+    """Over this result, as timed on a draft."""
+    condition: str
+    """When the option may be used."""
+
+
+@dataclass
 class Report:
     format_version: int = FORMAT_VERSION
     model: str = ""
@@ -55,6 +66,7 @@ class Report:
     latency: Latency | None = None
     trade: list[TradeOff] = field(default_factory=list)
     """The result, and then ever faster selections that the budget refused."""
+    advice: list[Advice] = field(default_factory=list)
     operators_before: dict[str, OperatorTime] = field(default_factory=dict)
     operators_after: dict[str, OperatorTime] = field(default_factory=dict)
     """Profiled only when a page is asked for."""

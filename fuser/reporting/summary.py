@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fuser.reporting.report import Report
 from fuser.rewriting.context import PassRecord
 from fuser.runtime.timing import Latency
+from fuser.targets import TARGETS
 from fuser.text import bytes_text, counted, milliseconds_text
 from fuser.verify.comparison import Comparison
 from fuser.verify.verdict import Verification
@@ -30,6 +31,10 @@ def report_facts(report: Report) -> Iterator[Fact]:
     yield Fact("Size", f"{bytes_text(report.before.bytes)} -> {bytes_text(report.after.bytes)}")
     if report.latency:
         yield Fact("Latency", f"{_latency(report.latency)} on {report.cpu}")
+    if active_passes(report) and (target := TARGETS[report.options.get("target", "onnx")]).channel_blocks:
+        yield Fact(
+            "Target", f"{target.name}: shaped for x86 CPUs, not for ARM or for browsers (--target web)"
+        )
     if report.inputs:
         yield Fact("Inputs", report.inputs)
     yield _answers(report.verification)
@@ -40,6 +45,8 @@ def report_facts(report: Report) -> Iterator[Fact]:
             "" if index else "Trade",
             f"{speed}error {point.error:.2g}, {counted(point.layers, 'layer')}: {price}",
         )
+    for each in report.advice:
+        yield Fact("Faster", f"{each.option}: about {each.speedup:.2f}x over this result, {each.condition}")
     for name, reason in report.left_out.items():
         yield Fact("Left out", f"{name}: {reason}", warning=True)
     if not active_passes(report):

@@ -102,6 +102,7 @@ class _Pair:
     """One comparison of two models. A RunError that escapes is the first's; the second's are findings."""
 
     def __init__(self, a: ir.Model, b: ir.Model, options: Options) -> None:
+        self._unchanged = a
         if is_last_token := drops_positions(a, b):
             a = with_last_token(a)
         self._a, self._b, self._options = a, b, options
@@ -140,7 +141,7 @@ class _Pair:
         if self._runtime.substitution:
             return
         try:
-            a, b, feeds = as_stored(self._a), as_stored(self._b), self._samples.feeds[:1]
+            a, b, feeds = as_stored(self._unchanged), as_stored(self._b), self._samples.feeds[:1]
             self.found.latency = timing.compare(self._runtime, a, b, feeds, _TIMING_SECONDS, 0.03).latency
         except RunError as error:
             self.found.notes.append(f"Not timed: {error}")

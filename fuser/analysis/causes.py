@@ -36,7 +36,9 @@ class Cause:
     option: str = ""
     """The option of `optimize` that would help."""
     speedup: float | None = None
-    """Of the whole model, as timed on an untuned draft of what `optimize` makes with that help."""
+    """Of the whole model, by `optimize` with that help."""
+    condition: str = ""
+    """What that figure assumes."""
 
 
 def find_causes(model: ir.Model, profile: KernelProfile, runtime: Runtime) -> list[Cause]:

@@ -46,12 +46,13 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     except RunError as error:
         raise InputError(f"{label(model)}: it does not run here: {error}") from error
     causes = find_causes(loaded, traced, runtime)
-    add_remedies(original, causes, Context(options, runtime, samples, progress))
+    milliseconds = sum(node.milliseconds for node in traced.nodes)
+    add_remedies(original, causes, milliseconds, Context(options, runtime, samples, progress))
     return Profile(
         provider=runtime.provider,
         cpu=cpu_name(),
         inputs=samples.describe(),
-        milliseconds=sum(node.milliseconds for node in traced.nodes),
+        milliseconds=milliseconds,
         operators=_by_operator(traced),
         nodes=traced.nodes,
         causes=causes,

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from fuser.accuracy.precisions import precisions_of
 from fuser.analysis.causes import Cause, structural_causes
 from fuser.errors import InputError, RunError
-from fuser.files import as_stored
+from fuser.files import as_stored, stored_bytes
 from fuser.graph.names import with_named_nodes
 from fuser.optimizer.drafts import WORTH_ADVISING, draft, gain
 from fuser.options import Options
@@ -21,37 +21,48 @@ from fuser.samples import Samples
 
 _CURABLE = ("layout", "denormals")
 _WORTH_OPTIMIZING = 1.02
+_INT8 = "--precision int8"
+_LARGEST_INT8_DRAFT = 150e6
+"""In bytes. Quantizing a larger model would take several times as long as profiling it."""
+
+_Option = tuple[Cause, str, dict[str, Any]]
+"""An option to try against a cause, as it is typed and as keywords."""
 
 
-def add_remedies(model: ir.Model, causes: Sequence[Cause], context: Context) -> None:
-    """Give each cause the passes or the option that were timed to help, and their speedup."""
-    curable = [cause for cause in causes if cause.kind in _CURABLE]
-    options = [(cause, *found) for cause in causes if (found := _option_against(cause, model))]
-    if context.runtime.substitution or not (curable or options):
-        return
+def add_remedies(model: ir.Model, causes: Sequence[Cause], milliseconds: float, context: Context) -> None:
+    """Give each cause the passes or the option that help, with the speedup. A run takes `milliseconds`."""
+    curable, options = [cause for cause in causes if cause.kind in _CURABLE], list[_Option]()
+    for cause in causes:
+        if cause.kind == "weights-as-inputs":
+            options.append((cause, "--freeze-weights", {"freeze_weights": True}))
+        elif cause.kind == "arithmetic" and not precisions_of(model):
+            if stored_bytes(model) <= _LARGEST_INT8_DRAFT:
+                options.append((cause, _INT8, {"precision": "int8"}))
+            elif (speedup := 1 / (1 - (cause.milliseconds or 0) / milliseconds / 2)) > WORTH_ADVISING:
+                cause.option, cause.speedup, cause.condition = _INT8, speedup, "if int8 halves this cost"
+    if (curable or options) and not context.runtime.substitution:
+        with suppress(InputError, RunError):  # the profile stands without further advice
+            _time_remedies(model, curable, options, context)
+
+
+def _time_remedies(
+    model: ir.Model, curable: Sequence[Cause], options: Sequence[_Option], context: Context
+) -> None:
     feeds, optimized = context.samples.feeds[0], with_named_nodes(model)
-    with suppress(InputError, RunError):  # the profile stands without further advice
-        helpers = _passes_against(curable, optimized, context)
-        speedup = gain(context, as_stored(model), optimized, feeds)
-        for cause, names in zip(curable, helpers, strict=True):
-            if names and speedup > _WORTH_OPTIMIZING:
-                cause.passes, cause.speedup = names, speedup
-        for cause, option, changes in options:
-            context.progress(f"estimating the gain of {option}")
-            # Only speed is asked about, so even a made-up input may calibrate.
-            samples = Samples(model, Options(samples=[feeds], **changes), context.runtime)
-            candidate = draft(model, replace(context, samples=samples), **changes)
-            # What plain `optimize` gains is no merit of the option.
-            if (whole := gain(context, as_stored(model), candidate, feeds)) > WORTH_ADVISING * speedup:
-                cause.option, cause.speedup = option, whole
-
-
-def _option_against(cause: Cause, model: ir.Model) -> tuple[str, dict[str, Any]] | None:
-    if cause.kind == "weights-as-inputs":
-        return "--freeze-weights", {"freeze_weights": True}
-    if cause.kind == "arithmetic" and not precisions_of(model):
-        return "--precision int8", {"precision": "int8"}
-    return None
+    helpers = _passes_against(curable, optimized, context)
+    speedup = gain(context, as_stored(model), optimized, feeds)
+    for cause, names in zip(curable, helpers, strict=True):
+        if names and speedup > _WORTH_OPTIMIZING:
+            cause.passes, cause.speedup = names, speedup
+    for cause, option, changes in options:
+        context.progress(f"estimating the gain of {option}")
+        # Only speed is asked about, so even a made-up input may calibrate.
+        samples = Samples(model, Options(samples=[feeds], **changes), context.runtime)
+        candidate = draft(model, replace(context, samples=samples), **changes)
+        # What plain `optimize` gains is no merit of the option.
+        if (whole := gain(context, as_stored(model), candidate, feeds)) > WORTH_ADVISING * speedup:
+            cause.option, cause.speedup = option, whole
+            cause.condition = "if the accuracy budget admits every layer" * (option == _INT8)
 
 
 def _passes_against(causes: Sequence[Cause], model: ir.Model, context: Context) -> list[list[str]]:

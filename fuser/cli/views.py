@@ -86,7 +86,7 @@ def _cause_facts(cause: Cause, total: float) -> Iterator[Fact]:
         yield Fact("Nodes", ", ".join(cause.nodes[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0))
     if cause.speedup:
         how = f" {cause.option}" if cause.option else f", through {', '.join(cause.passes)}"
-        caveat = ", if the accuracy budget admits every layer" * (cause.kind == "arithmetic")
+        caveat = cause.condition and f", {cause.condition}"
         yield Fact("Helps", f"fuser optimize{how}: about {cause.speedup:.2f}x in all{caveat}")
 
 

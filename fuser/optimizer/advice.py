@@ -18,7 +18,7 @@ from fuser.optimizer.drafts import WORTH_ADVISING, draft, gain
 from fuser.reporting.report import Advice, Report
 from fuser.runtime import Feeds, timing
 
-_SECONDS = 15.0
+_SECONDS = 30.0
 """No draft is begun after this time."""
 _FULL_RANGE_NOISE = 4
 """Twice the range halves the weights' error, so it divides a squared error by this at best."""

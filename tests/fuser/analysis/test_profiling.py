@@ -91,6 +91,13 @@ def test_int8_is_recommended_with_its_gain(command):
     assert "--precision int8: about 2.00x" in command("profile", "in.onnx").out
 
 
+def test_int8_is_only_estimated_for_a_large_model(monkeypatch):
+    monkeypatch.setattr("fuser.analysis.remedies._LARGEST_INT8_DRAFT", 0)
+    set_gains(monkeypatch, 9, 9)
+    (cause,) = causes_of(DENSE, "arithmetic")
+    assert cause.speedup == pytest.approx(2) and "halves" in cause.condition
+
+
 def test_int8_is_not_recommended_for_what_fp32_gains_too(monkeypatch):
     set_gains(monkeypatch, 1.5, 1.6)
     assert [cause.option for cause in causes_of(DENSE, "arithmetic")] == [""]

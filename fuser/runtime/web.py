@@ -16,8 +16,8 @@ from fuser.runtime.process import Worker
 from fuser.runtime.session import Feeds, Session
 from fuser.targets.target import WEB
 
-LIKE_WEB = {"optimization.disable_specified_optimizers": "NchwcTransformer", "session.x64quantprecision": "1"}
-"""Makes the CPU provider like WebAssembly: no blocked layout, and no int8 sums that saturate."""
+LIKE_WEB = {"optimization.disable_specified_optimizers": "NchwcTransformer"}
+"""Makes the CPU provider do without the blocked layout, as WebAssembly does."""
 
 # V8 starts a function as quickly compiled code, which would be timed until the optimized code is ready.
 _NODE = ("node", "--no-liftoff", "--wasm-lazy-compilation")

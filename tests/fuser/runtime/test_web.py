@@ -59,11 +59,6 @@ def substitute(monkeypatch, tmp_path):
     return Runtime.for_target(TARGETS["web"], 1)
 
 
-def assert_no_saturation(runtime):
-    found = runtime.load(files.load(FULL_RANGE)).run({"x": np.full((4, 64), 255, np.uint8)})
-    assert (found["y"] == 64 * 255 * 127).all()
-
-
 def test_without_node_the_cpu_provider_checks_and_says_so(substitute):
     report = fuser.optimize(CONVS, **SETTINGS).report
     assert report.verification.verified and report.verification.provider == "CPUExecutionProvider"
@@ -73,12 +68,11 @@ def test_without_node_the_cpu_provider_checks_and_says_so(substitute):
         fuser.optimize(CONVS, strict=True, **SETTINGS)
 
 
-def test_the_substitute_has_no_blocked_layout_and_does_not_saturate(substitute):
+def test_the_substitute_has_no_blocked_layout(substitute):
     def domains(runtime):
         return {node.domain for node in loaded_graph(runtime, files.load(CONVS)).node}
 
     assert "com.microsoft.nchwc" in domains(Runtime(threads=1)) - domains(substitute)
-    assert_no_saturation(substitute)
 
 
 def test_no_layout_pass_runs(substitute):
@@ -155,7 +149,8 @@ def test_the_profiles_graph_has_the_nodes_that_ran(runtime):
 @pytest.mark.web
 def test_full_range_weights_do_not_saturate_there(runtime):
     assert TARGETS["web"].weight_limit == 127
-    assert_no_saturation(runtime)
+    found = runtime.load(files.load(FULL_RANGE)).run({"x": np.full((4, 64), 255, np.uint8)})
+    assert (found["y"] == 64 * 255 * 127).all()
 
 
 @pytest.mark.web

@@ -114,7 +114,7 @@ def web_lacks(schema: Any, binding: Mapping[str, str]) -> bool:
             onnx.helper.make_tensor_value_info(formal.name, getattr(onnx.TensorProto, kind.upper()), None)
         )
     outputs = [f"y{index}" for index in range(max(1, schema.min_output))]
-    required = {
+    required: dict[str, Any] = {
         name: PLACEHOLDERS.get(each.type.name, 1)
         for name, each in schema.attributes.items()
         if each.required or name == "dtype"

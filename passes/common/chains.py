@@ -38,6 +38,15 @@ class Chain:
                     pending.append(output)
         return chain
 
+    def past_layers(self) -> "Chain":
+        """The chain without the elementwise work that reads no layer's result, and all that needs it."""
+        steps: dict[Value, Layer | Elementwise] = {}
+        for output, step in self.steps.items():
+            inputs = {step.x} if isinstance(step, Layer) else set(step.inputs)
+            if inputs <= {self.x, *steps} and (isinstance(step, Layer) or inputs != {self.x}):
+                steps[output] = step
+        return Chain(self.x, self.axis, steps)
+
     @property
     def layers(self) -> list[Layer]:
         return [step for step in self.steps.values() if isinstance(step, Layer)]

@@ -15,7 +15,6 @@ from . import (
     squeeze_excite,
     stray_activations,
     upsampled_conv,
-    winograd,
 )
 
 PASSES = [
@@ -30,7 +29,6 @@ PASSES = [
     squeeze_excite.PASS,
     stray_activations.PASS,
     pad_channels.PASS,
-    winograd.PASS,
     dense_as_conv.PASS,
     into_matmul.PASS,
     equal_sizes.PASS,

@@ -12,6 +12,7 @@ from fuser import KEEP, DataType, Op, Patch, Value, require, rule, rule_pass, so
 
 from ..common.activations import Activation
 from ..common.layers import Layer
+from ..common.polyphase import interleaved_pixels
 
 _FEW_CHANNELS = 16
 
@@ -95,19 +96,11 @@ def _phase_conv(layer: Layer) -> Layer:
 
 
 def _lowered(patch: Patch, layer: Layer) -> Value:
-    """Shuffle with channels last: whole pixels move, and the runtime folds both Transposes into reorders."""
-    op, (rows, columns), channels = patch.op, layer.strides, layer.outputs
-    pixels = op("Transpose", _phase_conv(layer).build(patch), perm=[0, 2, 3, 1])
-    shape = op("Add", op("Mul", op("Shape", pixels), [1, rows, columns, 0]), [0, 0, 0, channels])
-    if rows > 1:
-        pixels = op(
-            "Transpose", op("Reshape", pixels, [0, 0, 0, rows, columns * channels]), perm=[0, 1, 3, 2, 4]
-        )
-    image = op("Reshape", pixels, shape)
+    image = interleaved_pixels(patch, _phase_conv(layer).build(patch), layer.strides)
     if any(crops := _crops(layer)):
         ends = [-crop or np.iinfo(np.int32).max for crop in crops[2:]]
-        image = op("Slice", image, starts=crops[:2], ends=ends, axes=[1, 2])
-    return op("Transpose", image, perm=[0, 3, 1, 2])
+        image = patch.op("Slice", image, starts=crops[:2], ends=ends, axes=[1, 2])
+    return patch.op("Transpose", image, perm=[0, 3, 1, 2])
 
 
 PASS = rule_pass(

@@ -12,10 +12,12 @@ from . import (
     skip_layer_norm,
     tied_weights,
     tiled_attention,
+    winograd,
 )
 
 PASSES = [
     gated_activation.PASS,  # before bias-activation takes the Gelu of a GeGLU
+    winograd.PASS,  # before the passes that write FusedConvs
     conv_hardsigmoid.PASS,
     bias_activation.PASS,
     conv_activation.PASS,

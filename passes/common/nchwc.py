@@ -35,6 +35,8 @@ STAYS_BLOCKED = (
     "ReduceMean",
 )
 """The operators that a blocked tensor can pass, by themselves or after a pass of the layout stage."""
+NEEDS_CONV = ("Clip", "LeakyRelu")
+"""The activations that stay blocked only when they join a Conv that has no residual sum."""
 _FARTHEST = 12
 
 

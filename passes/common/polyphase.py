@@ -10,7 +10,7 @@ import numpy as np
 from fuser import Array, DataType, Patch, Value, dims, require, size_of
 
 from .layers import Layer
-from .nchwc import channels_of
+from .nchwc import blocks, channels_of
 
 _SPARSE_STRIDE = 1024
 
@@ -65,14 +65,19 @@ def interleaved_pixels(patch: Patch, stacked: Value, periods: Sequence[int]) -> 
     return op("Reshape", pixels, shape)
 
 
-def measured(patch: Patch, image: Value, axis: int, growth: int) -> int | Value:
-    """The image's height (axis 0) or width (axis 1) plus `growth`: a number, or a tensor of one."""
+def measured(patch: Patch, image: Value, axis: int, growth: int, stride: int = 1) -> int | Value:
+    """ceil((length + growth) / stride), of the image's H (axis 0) or W (axis 1): a number, or a tensor of one."""
+    growth += stride - 1
     if (size := size_of(image, 2 + axis)) is not None:
-        return size + growth
-    # A Shape of the image itself would copy all of it out of the blocked layout.
-    line = depthwise_along(image, 1 - axis, [1], stride=_SPARSE_STRIDE).build(patch)
-    length = patch.op("Gather", patch.op("Shape", line), [2 + axis])
-    return patch.op("Add", length, [growth]) if growth else length
+        return (size + growth) // stride
+    if (channels := require(channels_of(image))) >= min(blocks(patch)):
+        # A Shape of the image itself would copy all of it out of the blocked layout.
+        strides = [_SPARSE_STRIDE, 1] if axis else [1, _SPARSE_STRIDE]
+        line = Layer("Conv", image, np.ones((1, channels, 1, 1)), geometry={"strides": strides})
+        image = line.build(patch)
+    length = patch.op("Gather", patch.op("Shape", image), [2 + axis])
+    length = patch.op("Add", length, [growth]) if growth else length
+    return patch.op("Div", length, [stride]) if stride > 1 else length
 
 
 def cropped(patch: Patch, x: Value, sizes: Mapping[int, int | Value]) -> Value:

@@ -14,6 +14,7 @@ from . import (
     split_convs,
     squeeze_excite,
     stray_activations,
+    thin_convs,
     upsampled_conv,
 )
 
@@ -28,6 +29,7 @@ PASSES = [
     prelu.PASS,
     squeeze_excite.PASS,
     stray_activations.PASS,
+    thin_convs.PASS,  # before pad-channels fills their blocks with zeros
     pad_channels.PASS,
     dense_as_conv.PASS,
     into_matmul.PASS,

@@ -96,8 +96,11 @@ def _phase_conv(layer: Layer) -> Layer:
 
 
 def _lowered(patch: Patch, layer: Layer) -> Value:
-    image = interleaved_pixels(patch, _phase_conv(layer).build(patch), layer.strides)
-    if any(crops := _crops(layer)):
+    conv, strides = _phase_conv(layer), layer.strides * 2
+    unpadded = np.minimum(require(conv.pads), np.floor_divide(_crops(layer), strides))  # not computed at all
+    conv = replace(conv, geometry={"pads": (require(conv.pads) - unpadded).tolist()})
+    image = interleaved_pixels(patch, conv.build(patch), layer.strides)
+    if any(crops := (_crops(layer) - unpadded * strides).tolist()):
         ends = [-crop or np.iinfo(np.int32).max for crop in crops[2:]]
         image = patch.op("Slice", image, starts=crops[:2], ends=ends, axes=[1, 2])
     return patch.op("Transpose", image, perm=[0, 3, 1, 2])

@@ -2,7 +2,21 @@
 
 import math
 
-from fuser import Node, Op, Patch, Value, argument, attributes, operands, require, rule, rule_pass, size_of
+from fuser import (
+    Array,
+    Const,
+    Node,
+    Op,
+    Patch,
+    Value,
+    argument,
+    attributes,
+    operands,
+    require,
+    rule,
+    rule_pass,
+    size_of,
+)
 
 from ..common.nchwc import channels_of, follows_conv
 from ..common.numerics import is_finite
@@ -44,9 +58,18 @@ def concat_on_axis_one(patch: Patch, concat: Node) -> Value:
     return patch.op("Concat", *operands(concat), axis=1)
 
 
+@rule(Op("Max|Min", "x", Const("bound")))
+def one_bound_as_clip(patch: Patch, x: Value, bound: Array) -> Value:
+    """max(x, low) = clip(x, low, inf), which can join a Conv. An omitted bound would be finite."""
+    require(channels_of(x) and bound.size == 1 and bound.ndim <= 4 and math.isfinite(bound.item()))
+    require(follows_conv(x) and patch.context.options.precision == "fp32")  # int8 takes it as it is
+    low, high = (bound.item(), math.inf) if patch.root.op_type == "Max" else (-math.inf, bound.item())
+    return patch.op("Clip", x, min=low, max=high)
+
+
 PASS = rule_pass(
     "blocked-spellings",
     "layout",
-    "Spell ReduceMean, nearest Resize and Concat in the forms that onnxruntime keeps blocked.",
-    [reduction_as_global_pool, resize_by_scales, concat_on_axis_one],
+    "Spell ReduceMean, nearest Resize, Concat, Max and Min in the forms that onnxruntime keeps blocked.",
+    [reduction_as_global_pool, resize_by_scales, concat_on_axis_one, one_bound_as_clip],
 )

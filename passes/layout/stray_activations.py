@@ -6,10 +6,10 @@ from fuser import Op, Patch, Value, producer, require, rule, rule_pass, sole_use
 
 from ..common.activations import Activation
 from ..common.layers import Layer
-from ..common.nchwc import channels_of, feeds_conv, follows_conv, has_pixels
+from ..common.nchwc import NEEDS_CONV, channels_of, feeds_conv, follows_conv, has_pixels
 
 
-@rule(Op("Clip|LeakyRelu", "x"))
+@rule(Op("|".join(NEEDS_CONV), "x"))
 def activation_behind_conv(patch: Patch, x: Value) -> Value:
     channels = require(channels_of(x))
     require(channels % 4 == 0 and not (producer(x, "Conv") and sole_user(x)))

@@ -4,6 +4,8 @@ Products and transforms are all Convs, so they stay in onnxruntime's blocked lay
 the other passes would only take them apart again.
 """
 
+import numpy as np
+
 from fuser import KEEP, Context, Model, Node, Op, Pass, Patch, Rewriter, Value, is_op, require, rule, walk
 
 from ...common.chains import Chain
@@ -15,40 +17,56 @@ from .transform import is_tileable
 _NARROWEST = 32
 _NARROWEST_FOR_BOTH_AXES = 128
 """A second axis doubles the passes over memory, which fewer channels do not make up for."""
-_ROW_TILES = {"4": (4, 1), "2": (2, 1)}
-_TILES = _ROW_TILES | {"4x2": (4, 2), "2x2": (2, 2)}
+_TILES = {"4": (4, 1), "4x2": (4, 2), "2x2": (2, 2)}
+"""The rows and columns of a tile, by option. Larger ones measured no faster."""
 
 
 def winograd(patch: Patch) -> dict[Value, Value]:
     """Each m rows of a Conv's output cost m + taps - 1 products rather than m * taps."""
     stage = require(_stage_at(patch.root, patch.context))
-    both_axes = all(is_tileable(layer, 1) for layer in stage.layers) and any(
-        min(layer.inputs, layer.outputs) >= 32 for layer in stage.layers
+    wide = [layer for layer in stage.layers if _is_wide(layer, patch.context)]
+    both_axes = all(is_tileable(layer, 1) for layer in wide) and any(
+        min(layer.inputs, layer.outputs) >= _NARROWEST_FOR_BOTH_AXES for layer in wide
     )
     patch.take(*stage.nodes)
-    tile = _TILES[patch.choose(*(_TILES if both_axes else _ROW_TILES), default=KEEP)]
-    return TiledStage(patch, stage, tile).results()
+    tile = _TILES[patch.choose(*(_TILES if both_axes else ["4"]), default=KEEP)]
+    return TiledStage(patch, stage, wide, tile).results()
 
 
 def _stage_at(conv: Node, context: Context) -> Chain | None:
-    """The Conv with all those that only elementwise work separates from it, if it suits the algorithm."""
-
-    def suits(layer: Layer) -> bool:
-        is_wide = all(
-            width >= _NARROWEST and width % min(context.target.channel_blocks) == 0
-            for width in (layer.inputs, layer.outputs)
-        )
-        is_dense = layer.op_type == "Conv" and layer.groups == 1 and channels_of(layer.x) is not None
-        return is_dense and is_wide and is_tileable(layer, 0)
-
-    layer = Layer.of(conv)
-    if layer is None or not suits(layer):
+    """A wide Conv with all those that only elementwise work and narrowing Convs separate from it."""
+    first = Layer.of(conv)
+    if first is None or not _is_wide(first, context):
         return None
-    return Chain.starting_at(layer.x, layer.axis, suits, skips=True).past_layers()
+
+    def belongs(layer: Layer) -> bool:
+        return _is_wide(layer, context) or (layer.x is not first.x and _is_narrowing(layer))
+
+    return Chain.starting_at(first.x, first.axis, belongs, skips=True).past_layers()
+
+
+def _is_dense(layer: Layer) -> bool:
+    is_conv = layer.op_type == "Conv" and layer.groups == 1 and channels_of(layer.x) is not None
+    return is_conv and layer.pads is not None and min(layer.pads) >= 0
+
+
+def _is_wide(layer: Layer, context: Context) -> bool:
+    block = min(context.target.channel_blocks, default=1)
+    fits = all(width >= _NARROWEST and width % block == 0 for width in (layer.inputs, layer.outputs))
+    return fits and _is_dense(layer) and is_tileable(layer, 0) and bool(np.isfinite(layer.weights).all())
+
+
+def _is_narrowing(layer: Layer) -> bool:
+    """Whether it leaves far fewer channels to interleave, and can work on phases."""
+    return (
+        _is_dense(layer) and 2 * layer.outputs <= layer.inputs and {*layer.strides, *layer.dilations} == {1}
+    )
 
 
 def _rewrite_stages(model: Model, context: Context) -> int:
     """Offer each stage once, at its first Conv. A rule alone would offer every tail of a kept one too."""
+    if "layout" in context.options.skip:  # which promises a plain graph for any runtime
+        return 0
     firsts, covered = set(), set()
     for node in walk(model.graph):
         if is_op(node, "Conv") and node not in covered and (stage := _stage_at(node, context)):

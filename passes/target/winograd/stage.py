@@ -1,6 +1,8 @@
 """Runs a chain of Convs on the phases of its images, and interleaves those only where it must."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,9 @@ from fuser import Patch, Value, declare, dims, is_op, operands, require, size_of
 from ...common.chains import Chain
 from ...common.elementwise import Elementwise
 from ...common.layers import Layer
-from ...common.nchwc import POOLS, STAYS_BLOCKED
+from ...common.nchwc import NEEDS_CONV, POOLS, STAYS_BLOCKED
 from ...common.polyphase import cropped, depthwise_along, interleaved_pixels, interleaved_rows, measured
-from .transform import Term, Transform, summed
+from .transform import Term, Transform, summed, taps_by_phase
 
 Grid = list[list[Value]]
 """Tensors by row and by column: the phases of an image, or its transforms at each pair of points."""
@@ -31,8 +33,9 @@ class _Phased:
 class TiledStage:
     """A chain in tiles of some rows and columns. With one column, the Convs keep their taps along W."""
 
-    def __init__(self, patch: Patch, chain: Chain, tile: tuple[int, int]) -> None:
-        self._patch, self._chain, self._tile = patch, chain, tile
+    def __init__(self, patch: Patch, chain: Chain, wide: Collection[Layer], tile: tuple[int, int]) -> None:
+        """Only the `wide` layers are worth the transforms."""
+        self._patch, self._chain, self._wide, self._tile = patch, chain, wide, tile
         self._axes = range(1 + (tile[1] > 1))
         self._images = {chain.x: chain.x}
         self._phased: dict[Value, _Phased] = {}
@@ -41,8 +44,12 @@ class TiledStage:
 
     def results(self) -> dict[Value, Value]:
         for output, step in self._chain.steps.items():
-            if isinstance(step, Layer):
-                self._phased[output] = self._convolved(step)
+            if isinstance(step, Layer) and step in self._wide:
+                self._phased[output] = self._by_winograd(step)
+            elif isinstance(step, Layer) and self._reads_phases(step):
+                self._phased[output] = self._directly(step)
+            elif isinstance(step, Layer):
+                self._images[output] = step.build(self._patch, self._image(step.x))
             elif self._lines_up(step):
                 self._phased[output] = self._on_phases(step)
             else:
@@ -60,30 +67,63 @@ class TiledStage:
             return depthwise_along(image, 0, [1]).build(self._patch)  # only Convs and pools enter the layout
         return image
 
-    def _convolved(self, layer: Layer) -> _Phased:
-        edges = [tuple(require(layer.pads)[axis::2]) for axis in self._axes]
+    def _edges(self, layer: Layer) -> list[tuple[int, int]]:
+        pads = require(layer.pads)
+        return [(pads[axis], pads[axis + 2]) for axis in self._axes]
+
+    def _growth(self, layer: Layer) -> tuple[int, ...]:
+        return tuple(sum(pads) + 1 - layer.kernel[axis] for axis, pads in enumerate(self._edges(layer)))
+
+    def _reads_phases(self, layer: Layer) -> bool:
+        """Whether its output fits into as many tiles, and its zero padding meets nothing past the end."""
+        if layer.x not in self._chain.steps or layer.x not in self._phased or max(self._growth(layer)) > 0:
+            return False
+        padded = (axis for axis, (_, after) in enumerate(self._edges(layer)) if after)
+        return all(self._ends_with_tile(layer.x, axis) for axis in padded)
+
+    def _output(self, layer: Layer, phases: Grid) -> _Phased:
+        if not self._reads_phases(layer):
+            return _Phased(phases, self._image(layer.x), self._growth(layer))
+        source = self._phased[layer.x]
+        return _Phased(phases, source.origin, tuple(np.add(source.growth, self._growth(layer)).tolist()))
+
+    def _by_winograd(self, layer: Layer) -> _Phased:
+        edges = self._edges(layer)
         taps = layer.kernel[: len(edges)]
         transforms = [
-            Transform(self._patch, axis, self._tile[axis], taps[axis], (before, after))
-            for axis, (before, after) in enumerate(edges)
+            Transform(self._patch, axis, self._tile[axis], taps[axis], edges[axis]) for axis in self._axes
         ]
-        growth = tuple(sum(pads) + 1 - count for pads, count in zip(edges, taps, strict=True))
-        # Zero padding must not meet what lies past the end, and the output must fit into as many tiles.
-        reads_phases = layer.x in self._chain.steps and layer.x in self._phased
-        for axis in self._axes:
-            reads_phases = reads_phases and growth[axis] <= 0
-            reads_phases = reads_phases and (not edges[axis][1] or self._ends_with_tile(layer.x, axis))
         if (key := (layer.x, taps, *edges)) not in self._inputs:
-            self._inputs[key] = self._transformed(layer.x, transforms, reads_phases)
+            self._inputs[key] = self._transformed(layer.x, transforms, self._reads_phases(layer))
         products = self._products(layer, self._inputs[key], transforms)
         by_row: list[list[Any]] = products
         if len(transforms) > 1:
             by_row = [transforms[1].outward(row) for row in products]
-        phases = _transposed([transforms[0].outward(column) for column in _transposed(by_row)])
-        if not reads_phases:
-            return _Phased(phases, self._image(layer.x), growth)
-        source = self._phased[layer.x]
-        return _Phased(phases, source.origin, tuple(np.add(source.growth, growth).tolist()))
+        return self._output(layer, _transposed([transforms[0].outward(each) for each in _transposed(by_row)]))
+
+    def _directly(self, layer: Layer) -> _Phased:
+        """Each phase of the output is a sum of Convs, one for each phase that its taps reach."""
+        sources, pads = self._phased[layer.x].phases, require(layer.pads)
+
+        def phase(*position: int) -> Value:
+            reached = [
+                taps_by_phase(
+                    np.eye(layer.kernel[axis]), position[axis] - pads[axis], self._tile[axis]
+                ).items()
+                for axis in (0, 1)
+            ]
+            total = None
+            for (row, rows), (column, columns) in product(*reached):
+                weights = np.einsum("rh,cw,oihw->oirc", rows.taps, columns.taps, layer.weights, optimize=True)
+                sideways = columns.pads if len(self._axes) > 1 else (pads[1], pads[3])
+                geometry = {"pads": [rows.pads[0], sideways[0], rows.pads[1], sideways[1]]}
+                bias = None if total else layer.bias
+                term = replace(layer, x=sources[row][column], weights=weights, bias=bias, geometry=geometry)
+                total = summed(self._patch, term, total)
+            return require(total)
+
+        rows, columns = map(range, self._tile)
+        return self._output(layer, [[phase(row, column) for column in columns] for row in rows])
 
     def _transformed(self, x: Value, transforms: list[Transform], reads_phases: bool) -> Grid:
         def inward(transform: Transform, line: list[Value]) -> list[Value]:
@@ -103,12 +143,14 @@ class TiledStage:
             geometry = {"strides": layer.strides, "dilations": layer.dilations, "pads": [0, before, 0, after]}
             weights, biased = weights[:, None], (1, 0)
 
-        def product(row: int, column: int) -> Layer:
+        def multiplied(row: int, column: int) -> Layer:
             bias = layer.bias if (row, column) == biased else None  # the point 1 goes into each phase once
             kernel = weights[row, column][:, :, None]
             return replace(layer, x=inputs[row][column], weights=kernel, bias=bias, geometry=geometry)
 
-        return [[product(row, column) for column in range(weights.shape[1])] for row in range(len(weights))]
+        return [
+            [multiplied(row, column) for column in range(weights.shape[1])] for row in range(len(weights))
+        ]
 
     def _ends_with_tile(self, value: Value, axis: int) -> bool:
         tiles = size_of(self._phased[value].phases[0][0], 2 + axis)
@@ -124,7 +166,9 @@ class TiledStage:
     def _on_phases(self, step: Elementwise) -> _Phased:
         def applied(*inputs: Value) -> Value:
             if len(inputs) == 2 and len(step.nodes) == 1 and is_op(step.nodes[0], "Add"):
-                return summed(self._patch, *inputs)  # an Add stays blocked only if its sizes are declared
+                return summed(self._patch, *inputs)
+            if step.activation and step.activation.kind in NEEDS_CONV:
+                inputs = (depthwise_along(inputs[0], 0, [1]).build(self._patch),)
             return step.build(self._patch, inputs, np.asarray)
 
         grids = [self._phased[value].phases for value in step.inputs]

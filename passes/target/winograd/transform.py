@@ -1,10 +1,11 @@
 """Winograd's transforms along one axis, as depthwise Convs that add their result to another tensor."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fuser import MICROSOFT, Array, Patch, Value, size_of
+from fuser import MICROSOFT, Array, Patch, Value, require, size_of
 
 from ...common.layers import Layer
 from ...common.polyphase import depthwise_along
@@ -15,12 +16,31 @@ Term = Value | Layer
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coarsely in float32
 
 
+class Filter(NamedTuple):
+    """Taps along one axis, with the padding that keeps its length."""
+
+    taps: Array
+    pads: tuple[int, int]
+
+
+def taps_by_phase(taps: Array, start: int, period: int) -> dict[int, Filter]:
+    """sum(taps[k] * x[period * i + start + k]) as a filter for each phase of x. Unshifted ones come first."""
+    found: dict[int, dict[int, Array]] = {}
+    for position, tap in enumerate(taps, start):
+        if tap.any():
+            found.setdefault(position % period, {})[position // period] = tap
+    filters = {}
+    for phase, shifts in sorted(found.items(), key=lambda each: each[1].keys() != {0}):
+        before, after = -min(0, *shifts), max(0, *shifts)
+        dense = [shifts.get(shift, 0 * taps[0]) for shift in range(-before, after + 1)]
+        filters[phase] = Filter(np.array(dense), (before, after))
+    return filters
+
+
 def is_tileable(layer: Layer, axis: int) -> bool:
     """Whether the Conv slides 3 or 5 adjacent taps along H (axis 0) or W (axis 1), over a few pixels."""
-    if layer.pads is None or min(layer.pads) < 0 or (size_of(layer.output, 2 + axis) or 4) < 4:
-        return False
     is_plain = layer.kernel[axis] in (3, 5) and layer.strides[axis] == layer.dilations[axis] == 1
-    return is_plain and bool(np.isfinite(layer.weights).all())
+    return is_plain and (size_of(layer.output, 2 + axis) or 4) >= 4
 
 
 def summed(patch: Patch, term: Term, base: Value | None = None) -> Value:
@@ -88,26 +108,19 @@ class Transform:
         return phases
 
     def _scaled_sum(self, base: Value, factor: float, x: Value) -> Value:
-        return summed(self._patch, depthwise_along(x, self._axis, [factor]), base)
+        return summed(self._patch, x if factor == 1 else depthwise_along(x, self._axis, [factor]), base)
 
-    def _by_phase(self, row: Array) -> list[tuple[int, dict[int, float]]]:
-        """The factors of a tile's inputs, by phase and then by shift. An unshifted phase comes first."""
-        taps: dict[int, dict[int, float]] = {}
-        for position in np.flatnonzero(row).tolist():
-            shift, phase = divmod(position - self._pads[0], self._tile)
-            taps.setdefault(phase, {})[shift] = row[position]
-        return sorted(taps.items(), key=lambda each: each[1].keys() != {0})
+    def _by_phase(self, row: Array) -> dict[int, Filter]:
+        return taps_by_phase(row, -self._pads[0], self._tile)
 
     def _first_factor(self, row: Array) -> float:
-        return next(iter(self._by_phase(row)[0][1].values()))
+        taps = next(iter(self._by_phase(row).values())).taps
+        return float(taps[taps != 0][0])
 
     def _combined(self, phases: Sequence[Value], row: Array) -> Value:
         total = None
-        for phase, taps in self._by_phase(row):
-            before, after = -min(0, *taps), max(0, *taps)
-            kernel = [taps.get(shift, 0) for shift in range(-before, after + 1)]
+        for phase, (taps, pads) in self._by_phase(row).items():
             x = phases[phase]
-            term = x if kernel == [1] else depthwise_along(x, self._axis, kernel, (before, after))
+            term = x if taps.tolist() == [1] else depthwise_along(x, self._axis, taps, pads)
             total = summed(self._patch, term, total)
-        assert total is not None
-        return total
+        return require(total)

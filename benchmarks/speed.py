@@ -5,7 +5,6 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -27,6 +26,9 @@ class Setting(NamedTuple):
     threads: int
     scale: float
 
+    def __str__(self) -> str:
+        return f"Threads: {self.threads}. Input scale: {self.scale:g}."
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -41,25 +43,35 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
     add_selection_arguments(parser)
     parser.add_argument("--threads", type=int, nargs="+", default=[2], help="fuser tunes for the first")
+    parser.add_argument("--tune-each", action="store_true", help="run fuser again for each --threads")
     parser.add_argument("--scale", type=float, nargs="+", default=[1.0], help="timed size over the tuned one")
     parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate and setting")
-    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help=f"without {', '.join(PEERS)}")
+    parser.add_argument("--no-openvino", dest="openvino", action="store_false")
     parser.add_argument("--no-tune", dest="tune", action="store_false")
     parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
     arguments = parser.parse_args()
     return selected_subjects(parser, arguments), arguments
 
 
-def tools_for(subject: Subject, arguments: argparse.Namespace) -> dict[str, Tool]:
-    fuser = partial(
+def fuser_for(subject: Subject, threads: int, arguments: argparse.Namespace) -> Tool:
+    return partial(
         run_fuser,
         samples=subject.tool_samples(TOOL_SAMPLES),
-        threads=arguments.threads[0],
+        threads=threads,
         target=arguments.target,
         tune=arguments.tune,
         precision="fp32",
     )
-    return {FUSER: fuser} | (PEERS if arguments.peers else {})
+
+
+def scales_of(subject: Subject, scales: list[float]) -> list[float]:
+    """Without those that leave its inputs at the tuned size, as a static shape does."""
+
+    def shapes(scale: float) -> list[tuple[int, ...]]:
+        return [array.shape for array in subject.model.feeds(1, HELD_OUT_SEED, scale)[0].values()]
+
+    return [scale for scale in scales if scale == 1 or shapes(scale) != shapes(1)]
 
 
 def load_and_try(name: str, path: Path, threads: int, feed: Feed) -> Runner:
@@ -74,17 +86,17 @@ def error_against(original: Path, runner: Runner, threads: int, feeds: list[Feed
 
 
 def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> dict[Setting, Measurement]:
-    """Run each tool once, then time what it wrote at every setting."""
+    """Run each tool once, or fuser for each number of threads, and time what they wrote at every setting."""
     original = subject.original(scratch)
-    tool_seconds = {
-        name: attempt(f"{subject.name}: {name}", time_tool, tool, original, scratch / f"{name}.onnx")
-        for name, tool in tools_for(subject, arguments).items()
-    }
-    files = {name: scratch / f"{name}.onnx" for name, seconds in tool_seconds.items() if seconds is not None}
-    if arguments.peers:
-        files[OPENVINO] = original
+    tool_seconds: dict[str, float | None] = {FUSER: None}
+
+    def run(name: str, tool: Tool) -> None:
+        label = f"{subject.name}: {name}"
+        tool_seconds[name] = attempt(label, time_tool, tool, original, scratch / f"{name}.onnx")
 
     def measure_at(threads: int, scale: float) -> Measurement:
+        files = {name: scratch / f"{name}.onnx" for name, took in tool_seconds.items() if took is not None}
+        files |= {OPENVINO: original} if arguments.openvino else {}
         feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
         runners = {ORIGINAL: load_onnxruntime(original, threads)}
         for name, path in files.items():
@@ -104,11 +116,16 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
             error = attempt(
                 f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds
             )
-        return Measurement(subject.name, median(rounds[ORIGINAL]), speedups, error, tool_seconds)
+        return Measurement(subject.name, median(rounds[ORIGINAL]), speedups, error, dict(tool_seconds))
 
-    return {
-        Setting(*setting): measure_at(*setting) for setting in product(arguments.threads, arguments.scale)
-    }
+    for name, tool in PEERS.items() if arguments.peers else ():
+        run(name, tool)
+    measurements, scales = {}, scales_of(subject, arguments.scale)
+    for threads in arguments.threads:
+        if arguments.tune_each or threads == arguments.threads[0]:
+            run(FUSER, fuser_for(subject, threads, arguments))
+        measurements |= {Setting(threads, scale): measure_at(threads, scale) for scale in scales}
+    return measurements
 
 
 def speed_table(measurements: list[Measurement]) -> str:
@@ -126,6 +143,19 @@ def speed_table(measurements: list[Measurement]) -> str:
     return markdown_table([*rows, {"Model": "**Geometric mean**"} | means])
 
 
+def worst_case(tables: dict[Setting, list[Measurement]]) -> str:
+    cases = [
+        (speedup, measured.model, setting)
+        for setting, measurements in tables.items()
+        for measured in measurements
+        if (speedup := measured.speedups[FUSER]) is not None
+    ]
+    if not cases:
+        return "No result of fuser was timed."
+    speedup, model, setting = min(cases)
+    return f"fuser's least: {speedup:.2f}, on {model}. {setting}"
+
+
 def main() -> int:
     subjects, arguments = parse_arguments()
     tables: dict[Setting, list[Measurement]] = {}
@@ -136,7 +166,8 @@ def main() -> int:
                 tables.setdefault(setting, []).append(measurement)
     print(f"Speed over the original on {describe_machine()}.")
     for setting, measurements in tables.items():
-        print(f"\nThreads: {setting.threads}. Input scale: {setting.scale:g}.\n\n{speed_table(measurements)}")
+        print(f"\n{setting}\n\n{speed_table(measurements)}")
+    print(f"\n{worst_case(tables)}")
     return int(any(measured.fuser_error is None for table in tables.values() for measured in table))
 
 

@@ -66,7 +66,7 @@ def interleaved_pixels(patch: Patch, stacked: Value, periods: Sequence[int]) -> 
 
 
 def measured(patch: Patch, image: Value, axis: int, growth: int, stride: int = 1) -> int | Value:
-    """ceil((length + growth) / stride), of the image's H (axis 0) or W (axis 1): a number, or a tensor of one."""
+    """ceil((length + growth) / stride) along H (axis 0) or W (axis 1): a number, or a tensor of one."""
     growth += stride - 1
     if (size := size_of(image, 2 + axis)) is not None:
         return (size + growth) // stride

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser import Patch, Value, declare, dims, is_op, operands, require, size_of
+from fuser import Patch, Value, declare, dims, is_op, operands, require, set_dims, size_of
 
 from ...common.chains import Chain
 from ...common.elementwise import Elementwise
@@ -157,7 +157,9 @@ class TiledStage:
         return tiles is not None and tiles * self._tile[axis] == size_of(value, 2 + axis)
 
     def _lines_up(self, step: Elementwise) -> bool:
-        """Whether the inputs have one shape, and so do their phases, and all stays finite past their end."""
+        """Whether it saves interleaving, the inputs and their phases have one shape, and all stays finite."""
+        if self._images.keys() >= set(step.inputs):
+            return False
         if step.activation is None and is_op(step.nodes[0], "Div", "Pow"):
             return False
         shapes = {dims(value) for value in (*step.inputs, step.nodes[-1].outputs[0])}
@@ -197,6 +199,7 @@ class TiledStage:
                 pixels = interleaved_pixels(patch, patch.op("Concat", *phases, axis=1), self._tile)
                 pixels = cropped(patch, pixels, dict(enumerate(sizes, start=1)))
                 self._images[value] = patch.op("Transpose", pixels, perm=[0, 3, 1, 2])
+            set_dims(self._images[value], dims(value))  # inference cannot see through a computed crop
         return self._images[value]
 
     def _length(self, value: Value, axis: int) -> int | Value:

@@ -3,19 +3,14 @@
 A failure on a new onnxruntime means that a pass no longer reaches its kernels, or is no longer needed.
 """
 
-import platform
 import re
-import tempfile
-from collections import Counter
-from pathlib import Path
 
-import onnx
-import onnxruntime as ort
 import pytest
 
 from fuser import Options
 from fuser.rewriting.pass_manager import select
 from tests.choices import forced
+from tests.loaded import kernels, needs_blocked_layout
 from tests.support import normal, parse
 
 WEIGHTS = {
@@ -26,6 +21,8 @@ WEIGHTS = {
     "tiles": normal(32, 32, 2, 2),
     "last": normal(32, 1, 2, 2),
     "two": normal(2, 32, 1, 1),
+    "thin": normal(2, 32, 3, 3),
+    "floor": -0.5,
     "five": normal(5, 32, 1, 1),
     "narrow": normal(10, 32, 1, 1),
     "back": normal(32, 10, 3, 3),
@@ -63,6 +60,7 @@ CASES = [
         "c = Conv(x, w) d = Conv(x, v) a = Concat<axis=-3>(c, d) y = GlobalMaxPool(a)",
         {"GlobalMaxPool*": (0, 1)},
     ),
+    case("blocked-spellings", between_convs("a = Max(c, floor)"), {"Max": (1, 0), "ReorderOutput*": (2, 1)}),
     # Of its three Transposes, the runtime folds the first into the reorder.
     case(
         "conv-transpose",
@@ -142,7 +140,7 @@ CASES = [
         f"c = Conv(x, w) u = Resize(c, , twice) y = {PADDED}(u, square)",
         {"Resize": (1, 0), "Upsample*": (0, 6), "Conv*": (2, 8), "Add": (0, 0)},
     ),
-    case("winograd", f"c = Conv(x, w) y = {PADDED}(c, square)", {"Conv*": (2, 9), "MatMul": (0, 1)}),
+    case("thin-convs", f"c = Conv(x, w) y = {PADDED}(c, thin)", {"Conv*": (2, 2), "Transpose": (0, 2)}),
 ]
 
 
@@ -152,22 +150,11 @@ def model(size, nodes):
     return parse(f"(float[{size}] x) => (float[{output}] y) {{ {nodes} }}", **used)
 
 
-def kernels(model):
-    """The operators that the runtime runs, with a star on the blocked ones."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = ort.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        options.optimized_model_filepath = str(Path(folder, "loaded.onnx"))
-        ort.InferenceSession(model.SerializeToString(), options)
-        nodes = onnx.load(options.optimized_model_filepath).graph.node
-    return Counter(node.op_type + "*" * (node.domain == "com.microsoft.nchwc") for node in nodes)
-
-
 def test_every_layout_pass_has_a_case():
     assert {each.id for each in CASES} == {each.name for each in select(["layout"], Options())}
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the blocked layout is x86's")
+@needs_blocked_layout
 @pytest.mark.parametrize(("name", "size", "nodes", "counts"), CASES)
 def test_the_runtime_keeps_the_gain(name, size, nodes, counts):
     original = model(size, nodes)

@@ -53,6 +53,7 @@ def test_work_across_the_signal_ends_the_rows():
         ((4, 4), "strides=[2, 2], pads=[1, 1, 1, 1]"),
         ((3, 3), "strides=[2, 2], pads=[1, 0, 1, 1], output_padding=[1, 1]"),
         ((3, 5), "strides=[1, 3]"),
+        ((4, 6), "strides=[2, 2], pads=[3, 2, 2, 5]"),
     ],
 )
 @pytest.mark.parametrize("outputs", [1, 8])
@@ -114,28 +115,6 @@ def test_a_conv_of_an_upsampled_image_runs_at_the_small_size(factor):
 )
 def test_other_convs_of_upsampled_images_stay(change):
     assert_untouched(upsampled(**change), "upsampled-conv")
-
-
-@pytest.mark.parametrize(("tile", "taps", "height"), list(itertools.product("24", [3, 5], [8, 9])))
-def test_winograd_gives_the_same_rows(tile, taps, height):
-    weights = {"w": normal(32, 32, taps, 3), "b": normal(32)}
-    model = image_model("y = Conv<pads=[1, 1, 2, 0]>(x, w, b)", 32, f"{height}, 5", **weights)
-    products = weight_shapes(forced(model, "winograd", option=tile)).count((32, 32, 1, 3))
-    assert products == int(tile) + taps - 1
-
-
-@pytest.mark.parametrize(
-    ("geometry", "size", "precision"),
-    [
-        ("strides=[2, 1]", "16, 8", "fp32"),
-        ("dilations=[2, 2]", "16, 8", "fp32"),
-        ("group=1", "H, W", "fp32"),
-        ("group=1", "16, 8", "int8"),
-    ],
-)
-def test_winograd_needs_plain_rows_of_a_static_size_in_fp32(geometry, size, precision):
-    model = image_model(f"y = Conv<{geometry}>(x, w)", 32, size, w=normal(32, 32, 3, 3))
-    assert_untouched(model, "winograd", precision=precision)
 
 
 WIDE = {

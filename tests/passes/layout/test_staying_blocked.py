@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -184,3 +185,28 @@ def test_parts_that_are_not_upsampled_stay_in_one_concat():
 def test_channels_that_the_runtime_pads_by_itself_stay():
     text = "(float[N, 16, 6, 6] x) => (float[N, 16, 6, 6] y) { c = Conv(x, a) r = Relu(c) y = Conv(r, b) }"
     assert_untouched(parse(text, a=normal(20, 16, 1, 1), b=normal(16, 20, 1, 1)), "pad-channels")
+
+
+def bounded(nodes, bound):
+    text = f"(float[N, 8, H, W] x) => (float[A, B, C, D] y) {{ c = Conv(x, w, b) {nodes} }}"
+    bias = np.array([np.inf, -np.inf, 0, 0, 0, 0, 0, 0], np.float32)
+    return parse(text, w=normal(8, 8, 1, 1), b=bias, bound=np.array(bound, np.float32))
+
+
+@pytest.mark.parametrize("nodes", ["y = Max(c, bound)", "y = Min(bound, c)"])
+def test_one_bound_becomes_a_clip_that_lets_infinity_pass(nodes):
+    assert ops(forced(bounded(nodes, [[-0.4]]), "blocked-spellings")) == ["Conv", "Clip"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "bound", "precision"),
+    [
+        ("y = Max(c, bound)", [0.0, 1.0], "fp32"),
+        ("y = Max(c, bound)", np.nan, "fp32"),
+        ("y = Max(c, bound, x)", 1.0, "fp32"),
+        ("m = Max(x, bound) y = Add(m, c)", 1.0, "fp32"),
+        ("y = Max(c, bound)", 1.0, "int8"),
+    ],
+)
+def test_other_bounds_stay(nodes, bound, precision):
+    assert_untouched(bounded(nodes, bound), "blocked-spellings", precision=precision)

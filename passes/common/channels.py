@@ -38,11 +38,13 @@ class ChannelGroup:
     steps: dict[Value, Node] = field(default_factory=dict)
     readers: dict[Value, Layer] = field(default_factory=dict)
     """All three are keyed by their output."""
+    through: Node | None = None
+    """A grouped Conv that counts as a step, since `rebuilt` is given its replacement."""
 
     @staticmethod
-    def around(start: Value, count: int, axis: int) -> "ChannelGroup":
+    def around(start: Value, count: int, axis: int, through: Node | None = None) -> "ChannelGroup":
         """Refuses if any other kind of node touches the channels."""
-        group, pending, seen = ChannelGroup(count, axis), [start], {start}
+        group, pending, seen = ChannelGroup(count, axis, through=through), [start], {start}
         while pending:
             value = pending.pop()
             require(not value.is_graph_output() and value.graph is start.graph, "the channels are an output")
@@ -60,7 +62,11 @@ class ChannelGroup:
         return [*self.steps.values(), *(node for layer in layers for node in layer.nodes)]
 
     def rebuilt(
-        self, patch: Patch, order: Array, readers: dict[Value, Layer] | None = None
+        self,
+        patch: Patch,
+        order: Array,
+        readers: dict[Value, Layer] | None = None,
+        grouped: Layer | None = None,
     ) -> dict[Value, Value]:
         """Replacements after which channel i is the old `order[i]`, or an idle one where that is -1."""
         readers = readers or self.readers
@@ -88,6 +94,8 @@ class ChannelGroup:
                 if value in self.writers:
                     layer = reading(readers[value]) if value in readers else self.writers[value]
                     built[value] = writing(layer).build(patch)
+                elif grouped and self.steps[value] is self.through:
+                    built[value] = grouped.build(patch, member(grouped.x))
                 elif depthwise := Layer.of(self.steps[value]):
                     built[value] = replace(writing(depthwise), groups=len(order)).build(
                         patch, member(depthwise.x)
@@ -119,7 +127,7 @@ class ChannelGroup:
     def _is_step(self, node: Node) -> bool:
         """Whether it keeps channels apart, and keeps an idle channel finite."""
         first, *rest = node.inputs or [None]
-        if is_op(node, "Add", "Sub", "Mul", "Sum", "PRelu"):
+        if node is self.through or is_op(node, "Add", "Sub", "Mul", "Sum", "PRelu"):
             return True
         if len(node.outputs) > 1 or not all(map(is_constant, filter(None, rest))) or is_constant(first):
             return False

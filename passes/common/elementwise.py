@@ -51,3 +51,8 @@ def aligned(array: Array, rank: int) -> Array:
     """A constant with the leading axes that broadcasting against this rank implies."""
     require(array.ndim <= rank, "the constant adds dimensions")
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
+def per_channel(array: Array) -> Array | None:
+    """A constant for an [N, C, H, W] image, unless it varies with position."""
+    return array if aligned(array, 4).shape[2:] == (1, 1) else None

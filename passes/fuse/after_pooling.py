@@ -1,6 +1,8 @@
 """Work moves behind a pooling, where there are fewer pixels."""
 
-from fuser import Node, Op, Patch, Value, constant, dims, operand, rank, require, rule, rule_pass
+import math
+
+from fuser import Node, Op, Patch, Value, argument, constant, dims, operand, rank, require, rule, rule_pass
 
 from ..common.activations import Activation
 from ..common.layers import Layer
@@ -46,13 +48,21 @@ def valley_activation_last(patch: Patch, y: Value, pool: Node) -> Value:
     )
 
 
-@rule(Op("GlobalAveragePool", Op("Conv", name="conv"), name="pool"))
+@rule(Op("GlobalAveragePool|AveragePool", Op("Conv", name="conv"), name="pool"))
 def pointwise_conv_last(patch: Patch, conv: Node, pool: Node) -> Value:
     """mean(conv(x)) = conv(mean(x))"""
     layer = require(Layer.of(conv))
     require(layer.is_pointwise)
+    if pool.op_type == "AveragePool":
+        require(not argument(pool, "count_include_pad") or not _may_pad(pool), "zeros would dilute the bias")
+        require(math.prod(argument(pool, "strides", [1])) > 1)
     require_digits(layer.bias_or_zeros)
     return layer.build(patch, patch.like(pool, layer.x))
+
+
+def _may_pad(pool: Node) -> bool:
+    is_plain = argument(pool, "auto_pad") in ("NOTSET", "VALID") and not argument(pool, "ceil_mode")
+    return not is_plain or any(argument(pool, "pads", []))
 
 
 PASS = rule_pass(

@@ -3,10 +3,10 @@
 import math
 from itertools import groupby
 
-from fuser import Array, Node, Op, Patch, Value, argument, dims, operand, operands, require, rule, rule_pass
+from fuser import Node, Op, Patch, Value, argument, dims, operand, operands, require, rule, rule_pass
 
 from ..common import elementwise
-from ..common.elementwise import Elementwise, aligned
+from ..common.elementwise import Elementwise, per_channel
 from ..common.layers import Layer
 from ..common.upsampling import Upsampling, spatial_scales, upsample
 
@@ -32,11 +32,7 @@ def elementwise_first(patch: Patch) -> Value:
     parts = [require(Upsampling.of(value)) for value in work.inputs]
     require(all(_is_same_grid(parts[0], part) for part in parts))
     patch.take(*work.nodes, *(part.node for part in parts))
-    return upsample(patch, work.build(patch, [part.x for part in parts], _per_channel), parts[0].factors)
-
-
-def _per_channel(array: Array) -> Array | None:
-    return array if aligned(array, 4).shape[2:] == (1, 1) else None
+    return upsample(patch, work.build(patch, [part.x for part in parts], per_channel), parts[0].factors)
 
 
 def _is_same_grid(first: Upsampling, second: Upsampling) -> bool:

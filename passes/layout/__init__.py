@@ -16,6 +16,7 @@ from . import (
     stray_activations,
     thin_convs,
     upsampled_conv,
+    widen_groups,
 )
 
 PASSES = [
@@ -29,6 +30,7 @@ PASSES = [
     prelu.PASS,
     squeeze_excite.PASS,
     stray_activations.PASS,
+    widen_groups.PASS,
     thin_convs.PASS,  # before pad-channels fills their blocks with zeros
     pad_channels.PASS,
     dense_as_conv.PASS,

@@ -66,18 +66,21 @@ def interleaved_pixels(patch: Patch, stacked: Value, periods: Sequence[int]) -> 
 
 
 def measured(patch: Patch, image: Value, axis: int, growth: int, stride: int = 1) -> int | Value:
-    """ceil((length + growth) / stride) along H (axis 0) or W (axis 1): a number, or a tensor of one."""
-    growth += stride - 1
+    """The length along H (axis 0) or W (axis 1) after a Conv that adds `growth` to it at stride 1.
+
+    It is a number, or a tensor of one. The division rounds towards zero, as onnxruntime's does.
+    """
     if (size := size_of(image, 2 + axis)) is not None:
-        return (size + growth) // stride
+        return int((size + growth - 1) / stride) + 1
     if (channels := require(channels_of(image))) >= min(blocks(patch)):
         # A Shape of the image itself would copy all of it out of the blocked layout.
         strides = [_SPARSE_STRIDE, 1] if axis else [1, _SPARSE_STRIDE]
         line = Layer("Conv", image, np.ones((1, channels, 1, 1)), geometry={"strides": strides})
         image = line.build(patch)
     length = patch.op("Gather", patch.op("Shape", image), [2 + axis])
-    length = patch.op("Add", length, [growth]) if growth else length
-    return patch.op("Div", length, [stride]) if stride > 1 else length
+    if stride > 1:
+        return patch.op("Add", patch.op("Div", patch.op("Add", length, [growth - 1]), [stride]), [1])
+    return patch.op("Add", length, [growth]) if growth else length
 
 
 def cropped(patch: Patch, x: Value, sizes: Mapping[int, int | Value]) -> Value:

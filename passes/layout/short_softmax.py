@@ -14,6 +14,7 @@ from fuser import (
     argument,
     dims,
     operand,
+    producer,
     rank,
     require,
     rule,
@@ -25,6 +26,7 @@ from ..common.layers import Layer
 
 _LONGEST_AXIS = 16
 _LOGITS = Op("Softmax", AnyOf(Op("Transpose", "x", name="transpose"), "x"), name="softmax")
+_SPELLED_OUT = Op("Div", "e", Op("ReduceSum", "e", name="total"))
 
 
 @rule(_LOGITS)
@@ -60,6 +62,26 @@ def spell_out_short_softmax(patch: Patch, x: Value, transpose: Node | None, soft
     return patch.like(transpose, result) if transpose else result
 
 
+@rule(Op("Conv", Op("Transpose", _SPELLED_OUT, name="transpose", perm=[0, 2, 1, 3])))
+def expectation_as_matmul(patch: Patch, e: Value, total: Node, transpose: Node) -> Value:
+    """w . (e / sum(e)) = (w . e) / (1 . e), as in a detector that takes an expectation over bins"""
+    layer = require(Layer.of(patch.root))
+    require(layer.is_pointwise and layer.outputs == 1 and _reduces_rows(total))
+    shift = require(producer(operand(require(producer(e, "Exp"))), "Sub"))
+    peak = require(producer(operand(shift, 1), "ReduceMax"))
+    is_normalised = operand(peak) is operand(shift) and _reduces_rows(peak)
+    require(is_normalised, "the weighted sum could overflow or vanish")
+    patch.choose()
+    sums = patch.op("MatMul", np.stack([layer.weights.ravel(), np.ones(layer.inputs)]), e)
+    weighted, plain = (patch.op("Slice", sums, starts=[row], ends=[row + 1], axes=[2]) for row in (0, 1))
+    mean = patch.like(transpose, patch.op("Div", weighted, plain))
+    return patch.op("Add", mean, layer.bias_or_zeros) if layer.bias_or_zeros.any() else mean
+
+
+def _reduces_rows(reduce: Node) -> bool:
+    return argument(reduce, "axes") in ([2], [-2]) and bool(argument(reduce, "keepdims"))
+
+
 def _axis_in(x: Value, transpose: Node | None, softmax: Node) -> int:
     """The axis of x that is normalised."""
     count = require(rank(x))
@@ -73,5 +95,5 @@ PASS = rule_pass(
     "short-softmax",
     "layout",
     "Spell out a Softmax over a short axis that is not the last, where that measures faster.",
-    [two_classes_from_differences, spell_out_short_softmax],
+    [two_classes_from_differences, spell_out_short_softmax, expectation_as_matmul],
 )

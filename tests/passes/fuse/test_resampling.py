@@ -19,6 +19,7 @@ WEIGHTS = {
     "roi": [0.0, 0.0, -0.5, -0.5, 1.0, 1.0, 1.5, 1.5],
 }
 POOL = "MaxPool<kernel_shape=[2, 2], strides=[2, 2]>"
+AVERAGE = "AveragePool<kernel_shape=[2, 2], strides=[2, 2]"
 CROPPED = 'Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, twice)'
 LINEAR = 'Resize<mode="linear">(x, , twice)'
 
@@ -70,6 +71,9 @@ def test_work_that_does_not_commute_stays_behind_the_upsampling(nodes):
         (f"a = Sigmoid(x) y = {POOL}(a)", "MaxPool"),
         (f"t = Tanh(x) a = PRelu(t, slopes) y = {POOL}(a)", "MaxPool"),
         ("a = Conv(x, point, b) y = GlobalAveragePool(a)", "GlobalAveragePool"),
+        (f"a = Conv(x, point, b) y = {AVERAGE}>(a)", "AveragePool"),
+        (f"a = Conv(x, point, b) y = {AVERAGE}, count_include_pad=1>(a)", "AveragePool"),
+        (f"a = Conv(x, point, b) y = {AVERAGE}, pads=[1, 1, 0, 1], ceil_mode=1>(a)", "AveragePool"),
     ],
 )
 def test_pooling_goes_first(nodes, pool):
@@ -94,6 +98,9 @@ def test_an_activation_with_one_valley_needs_only_the_extremes(activation):
         "a = Sigmoid(x) y = GlobalAveragePool(a)",
         "a = Conv(x, w) y = GlobalAveragePool(a)",
         "a = Conv(x, point) y = GlobalMaxPool(a)",
+        f"a = Conv(x, point, b) y = {AVERAGE}, pads=[1, 1, 1, 1], count_include_pad=1>(a)",
+        f"a = Conv(x, point, b) y = {AVERAGE}, ceil_mode=1, count_include_pad=1>(a)",
+        "a = Conv(x, point, b) y = AveragePool<kernel_shape=[2, 2]>(a)",
     ],
 )
 def test_work_that_does_not_commute_stays_before_the_pooling(nodes):

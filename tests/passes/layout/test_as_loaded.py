@@ -21,6 +21,7 @@ WEIGHTS = {
     "tiles": normal(32, 32, 2, 2),
     "last": normal(32, 1, 2, 2),
     "two": normal(2, 32, 1, 1),
+    "grouped": normal(32, 4, 3, 3),
     "thin": normal(2, 32, 3, 3),
     "floor": -0.5,
     "five": normal(5, 32, 1, 1),
@@ -140,6 +141,7 @@ CASES = [
         f"c = Conv(x, w) u = Resize(c, , twice) y = {PADDED}(u, square)",
         {"Resize": (1, 0), "Upsample*": (0, 6), "Conv*": (2, 8), "Add": (0, 0)},
     ),
+    case("widen-groups", between_convs("a = Conv<group=8>(c, grouped)"), {"Conv*": (2, 3)}),
     case("thin-convs", f"c = Conv(x, w) y = {PADDED}(c, thin)", {"Conv*": (2, 2), "Transpose": (0, 2)}),
 ]
 

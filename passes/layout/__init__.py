@@ -10,6 +10,7 @@ from . import (
     pad_channels,
     prelu,
     short_softmax,
+    skip_connections,
     spellings,
     split_convs,
     squeeze_excite,
@@ -35,5 +36,6 @@ PASSES = [
     pad_channels.PASS,
     dense_as_conv.PASS,
     into_matmul.PASS,
+    skip_connections.PASS,
     equal_sizes.PASS,
 ]

@@ -1,15 +1,33 @@
 """PRelu in operators that stay blocked."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from fuser import KEEP, Array, Const, Node, Op, Patch, Value, is_op, require, rule, rule_pass, sole_user
+from fuser import (
+    KEEP,
+    Array,
+    Const,
+    Node,
+    Op,
+    Patch,
+    Value,
+    argument,
+    is_op,
+    require,
+    rule,
+    rule_pass,
+    sole_user,
+)
 
+from ..common.activations import Activation
 from ..common.elementwise import aligned
 from ..common.layers import Layer
 from ..common.nchwc import blocks, channels_of, follows_conv, has_pixels, whole_blocks
 from ..common.numerics import is_finite, require_digits
+
+_LEAST_SLOPE = 0.01
 
 
 @rule(Op("PRelu", Op("Conv", name="conv"), Const("slope")))
@@ -44,6 +62,31 @@ def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Val
     return {pool.outputs[0]: patch.op("Mul", result, sign[..., None]) if (sign < 0).any() else result}
 
 
+@rule(Op("Clip", Op("LeakyRelu", Op("Conv", name="conv"), name="leaky"), name="clip"))
+def floored_leaky_relu(patch: Patch, conv: Node, leaky: Node, clip: Node) -> dict[Value, Value]:
+    """max(x, a * x, c) = u + relu(u * (1 - a) / a), where u = relu(a * x - c) + c
+
+    Relu is the one activation that costs a Conv no pass over its output. The rest never falls, so it
+    can follow a MaxPool.
+    """
+    layer, slope = require(Layer.of(conv)), argument(leaky, "alpha")
+    bounds = require(Activation.ending_at(clip.outputs[0])).settings
+    floor, ones = bounds.get("min") or 0, np.ones(require(channels_of(layer.output)))
+    require(_LEAST_SLOPE <= slope < 1 and floor < 0 and bounds.get("max") == math.inf)
+    require(patch.context.options.precision == "fp32")
+    user = sole_user(clip.outputs[0])
+    pool = user if user and is_op(user, "MaxPool") and len(user.outputs) == 1 else None
+    patch.take(clip, pool or clip)
+    require_digits(ones * floor / slope)
+    patch.choose()
+    raised = patch.op("Relu", layer.fold_output_affine(ones * slope, -ones * floor).build(patch))
+    raised = patch.like(pool, raised) if pool else raised
+    steeper = ones * (1 - slope) / slope
+    positive = patch.op("Relu", Layer.depthwise(raised, steeper, steeper * floor).build(patch))
+    result = patch.op("Add", Layer.depthwise(raised, ones, ones * floor).build(patch), positive)
+    return {(pool or clip).outputs[0]: result}
+
+
 @rule(Op("PRelu", "x", Const("slope")))
 def prelu_as_depthwise(patch: Patch, x: Value, slope: Array) -> Value:
     """prelu(x) = a * x + (1 - a) * relu(x), and a scale that is not negative can go inside the Relu"""
@@ -69,6 +112,6 @@ def _slopes(x: Value, slope: Array) -> Array:
 PASS = rule_pass(
     "prelu",
     "layout",
-    "Write a per-channel PRelu with Relu and depthwise Convs, behind the MaxPool that follows if that pays.",
-    [pool_before_prelu, prelu_as_depthwise],
+    "Write a per-channel PRelu, or a LeakyRelu with a floor, with Relu and depthwise Convs.",
+    [pool_before_prelu, floored_leaky_relu, prelu_as_depthwise],
 )

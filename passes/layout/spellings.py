@@ -33,8 +33,11 @@ def reduction_as_global_pool(patch: Patch, x: Value, reduce: Node) -> Value:
     if reduce.op_type == "ReduceMax":
         require(is_finite(x), "the pool would turn -inf into the lowest float")
     else:
-        pixels = (size_of(x, 2) or math.inf) * (size_of(x, 3) or math.inf)
-        require(pixels <= _LONGEST_SUM, "a sum that may be this long would lose digits")
+        height, width = (size_of(x, axis) or math.inf for axis in (2, 3))
+        require(max(height, width) <= _LONGEST_SUM, "a sum that may be this long would lose digits")
+        if height * width > _LONGEST_SUM:
+            require(patch.context.options.precision == "fp32")
+            x = patch.op("AveragePool", x, kernel_shape=[height, 1])
     pooled = patch.op("GlobalAveragePool" if reduce.op_type == "ReduceMean" else "GlobalMaxPool", x)
     return pooled if argument(reduce, "keepdims") else patch.op("Flatten", pooled)
 

@@ -2,7 +2,7 @@
 
 from fuser import KEEP, Op, Patch, Value, dims, is_op, require, rule, rule_pass, size_of, sole_user
 
-from ..common.nchwc import NEEDS_STATIC_SIZE, channels_of, follows_conv
+from ..common.nchwc import NEEDS_STATIC_SIZE, blocks, channels_of, follows_conv
 from ..common.upsampling import upsample
 
 
@@ -21,7 +21,8 @@ def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
     require(not (user and is_op(user, "Add") and x in user.inputs))  # see `residual_into_gate`
     factors = require(size_of(x, 2), NEEDS_STATIC_SIZE), require(size_of(x, 3), NEEDS_STATIC_SIZE)
     require(follows_conv(x) and follows_conv(gate) and 0 not in factors)
-    patch.choose(default=KEEP)
+    is_blocked = require(channels_of(x)) % max(blocks(patch)) == 0
+    patch.choose(default=None if is_blocked and patch.context.options.precision == "fp32" else KEEP)
     return patch.op("Mul", x, upsample(patch, gate, factors))
 
 

@@ -53,7 +53,10 @@ def _is_dense(layer: Layer) -> bool:
 def _is_wide(layer: Layer, context: Context) -> bool:
     block = min(context.target.channel_blocks, default=1)
     fits = all(width >= _NARROWEST and width % block == 0 for width in (layer.inputs, layer.outputs))
-    return fits and _is_dense(layer) and is_tileable(layer, 0) and bool(np.isfinite(layer.weights).all())
+    if not (fits and _is_dense(layer) and is_tileable(layer, 0)):
+        return False
+    has_work = min(layer.inputs, layer.outputs) * layer.kernel[1] >= 3 * _NARROWEST
+    return has_work and bool(np.isfinite(layer.weights).all())
 
 
 def _is_narrowing(layer: Layer) -> bool:

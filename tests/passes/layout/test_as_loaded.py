@@ -24,6 +24,7 @@ WEIGHTS = {
     "grouped": normal(32, 4, 3, 3),
     "thin": normal(2, 32, 3, 3),
     "floor": -0.5,
+    "infinity": float("inf"),
     "five": normal(5, 32, 1, 1),
     "narrow": normal(10, 32, 1, 1),
     "back": normal(32, 10, 3, 3),
@@ -62,6 +63,12 @@ CASES = [
         {"GlobalMaxPool*": (0, 1)},
     ),
     case("blocked-spellings", between_convs("a = Max(c, floor)"), {"Max": (1, 0), "ReorderOutput*": (2, 1)}),
+    case(
+        "blocked-spellings",
+        between_convs("a = ReduceMean<axes=[2, 3]>(c)"),
+        {"AveragePool*": (0, 1), "GlobalAveragePool*": (0, 1)},
+        "1, 32, 70, 70",
+    ),
     # Of its three Transposes, the runtime folds the first into the reorder.
     case(
         "conv-transpose",
@@ -111,6 +118,11 @@ CASES = [
         {"PRelu": (1, 0), "MaxPool*": (1, 1), "Relu": (0, 0), "Add": (0, 0)},
     ),
     case(
+        "prelu",
+        between_convs("l = LeakyRelu<alpha=0.2>(c) a = Clip(l, floor, infinity)"),
+        {"Clip": (1, 0), "Add": (0, 0), "Relu": (0, 0), "ReorderOutput*": (2, 1)},
+    ),
+    case(
         "short-softmax",
         "c = Conv(x, two) y = Softmax<axis=1>(c)",
         {"Softmax": (1, 0), "Exp": (0, 1), "ReduceMax": (0, 0)},
@@ -142,6 +154,11 @@ CASES = [
         {"Resize": (1, 0), "Upsample*": (0, 6), "Conv*": (2, 8), "Add": (0, 0)},
     ),
     case("widen-groups", between_convs("a = Conv<group=8>(c, grouped)"), {"Conv*": (2, 3)}),
+    case(
+        "skip-connections",
+        "c = Conv(x, w) r = Relu(c) d = Conv(r, v) a = Add(d, x) y = Conv(a, w)",
+        {"Add": (1, 0), "ReorderInput*": (2, 1)},
+    ),
     case("thin-convs", f"c = Conv(x, w) y = {PADDED}(c, thin)", {"Conv*": (2, 2), "Transpose": (0, 2)}),
 ]
 

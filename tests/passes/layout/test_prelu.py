@@ -45,3 +45,24 @@ def test_slopes_per_element_and_huge_ones_stay(slope):
 
 def test_a_prelu_far_from_any_conv_stays():
     assert_untouched(model(normal(8, 1, 1), before="c = Softmax(x)"), "prelu")
+
+
+def floored(after="y = Identity(a)", slope=0.2, floor=-0.4, ceiling=np.inf):
+    nodes = f"c = Conv(x, w, b) l = LeakyRelu<alpha={slope}>(c) a = Clip(l, floor, ceiling) {after}"
+    bias = np.array([np.inf, -np.inf, 0, 1, -1, 2, -2, 0], np.float32)
+    text = f"(float[N, 8, H, W] x) => (float[N, 8, A, B] y) {{ {nodes} }}"
+    return parse(text, w=normal(8, 8, 1, 1), b=bias, floor=floor, ceiling=ceiling)
+
+
+@pytest.mark.parametrize(
+    "after", ["y = Identity(a)", "y = MaxPool<kernel_shape=[2, 2], pads=[1, 0, 0, 1]>(a)"]
+)
+def test_a_leaky_relu_with_a_floor_is_two_relus(after):
+    assert not {"LeakyRelu", "Clip"} & {*ops(forced(floored(after), "prelu"))}
+
+
+@pytest.mark.parametrize(
+    "change", [{"slope": 1.5}, {"slope": -0.2}, {"floor": 0.5}, {"floor": -100.0}, {"ceiling": 6.0}]
+)
+def test_other_slopes_and_bounds_stay(change):
+    assert_untouched(floored(**change), "prelu")

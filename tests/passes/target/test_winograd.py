@@ -59,9 +59,9 @@ def test_a_stage_of_static_size(nodes, size, tile, channels):
 )
 def test_any_padding_and_any_geometry_along_the_rows(taps, pads):
     conv = f"Conv<pads=[{pads}], strides=[1, 2], dilations=[1, 2]>"
-    model = stage(f"c = {conv}(x, w, b) r = Relu(c) y = {conv}(r, w, b)", w=normal(32, 32, taps, 2) / 8)
-    result = forced(model, "winograd", feeds=images(32, 8))
-    assert weight_shapes(result).count((32, 32, 1, 2)) == 2 * (taps + 3)
+    model = stage(f"c = {conv}(x, w, b) r = Relu(c) y = {conv}(r, w, b)", w=normal(32, 32, taps, 3) / 8)
+    result = forced(model, "winograd", feeds=images(32, 12))
+    assert weight_shapes(result).count((32, 32, 1, 3)) == 2 * (taps + 3)
 
 
 @pytest.mark.parametrize("opset", [8, 9, 10])

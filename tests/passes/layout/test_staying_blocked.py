@@ -33,7 +33,7 @@ def model(nodes, size="N, 16, 6, 6", output="float[A, B, C, D] y"):
     return parse(f"(float[{size}] x) => ({output}) {{ c = Conv(x, w) {nodes} }}", **WEIGHTS)
 
 
-@pytest.mark.parametrize("size", ["N, 16, 80, 80", "N, 16, H, W"])
+@pytest.mark.parametrize("size", ["N, 16, 2, 5000", "N, 16, 80, W", "N, 16, H, W"])
 def test_a_long_mean_stays_out_of_the_blocked_pool_which_loses_digits(size):
     assert_untouched(model("y = ReduceMean<axes=[2, 3]>(c)", size), "blocked-spellings")
 

@@ -10,12 +10,14 @@ from . import (
     pad_channels,
     prelu,
     short_softmax,
+    skip_connections,
     spellings,
     split_convs,
     squeeze_excite,
     stray_activations,
+    thin_convs,
     upsampled_conv,
-    winograd,
+    widen_groups,
 )
 
 PASSES = [
@@ -29,9 +31,11 @@ PASSES = [
     prelu.PASS,
     squeeze_excite.PASS,
     stray_activations.PASS,
+    widen_groups.PASS,
+    thin_convs.PASS,  # before pad-channels fills their blocks with zeros
     pad_channels.PASS,
-    winograd.PASS,
     dense_as_conv.PASS,
     into_matmul.PASS,
+    skip_connections.PASS,
     equal_sizes.PASS,
 ]

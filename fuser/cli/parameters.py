@@ -26,7 +26,8 @@ Target = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="onnx (default): standard operators only. cpu, cuda, openvino: also that provider's own.",
+        help="onnx (default): standard operators only. cpu, cuda, openvino: also that provider's own. "
+        "web: for browsers.",
     ),
 ]
 Precision = Annotated[

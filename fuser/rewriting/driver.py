@@ -12,6 +12,7 @@ from fuser.errors import Refusal, RewriteError, require
 from fuser.graph.queries import defined_values, graphs, is_used, name_of, walk
 from fuser.graph.shapes import infer_model
 from fuser.graph.shapes.inference import guards_shape_conflict
+from fuser.rewriting.caches import GraphCache, caching_in
 from fuser.rewriting.commit import Replacements, check, commit, require_exclusive
 from fuser.rewriting.context import Context
 from fuser.rewriting.patch import Patch
@@ -56,10 +57,14 @@ class Rewriter:
             for op_type in each.pattern.op_types if each.pattern else ():
                 self._by_root[op_type].append(each)
 
-    def __call__(self, model: ir.Model, context: Context) -> int:
-        nodes = list(walk(model.graph))
-        limit = _REWRITES_PER_NODE * (len(nodes) + 10)
-        pending = deque(node for node in nodes if self._everywhere or node.op_type in self._by_root)
+    def __call__(self, model: ir.Model, context: Context, cache: GraphCache | None = None) -> int:
+        cache = cache or GraphCache(model)
+        with caching_in(cache.answers):
+            return self._apply(model, context, cache)
+
+    def _apply(self, model: ir.Model, context: Context, cache: GraphCache) -> int:
+        limit = _REWRITES_PER_NODE * (len(cache.nodes) + 10)
+        pending = deque(cache.nodes if self._everywhere else cache.of_types(self._by_root))
         count, out_of_order, shapes_changed = 0, False, False
         while pending:
             node = pending.popleft()
@@ -72,6 +77,7 @@ class Rewriter:
                 raise RewriteError(f"rules undo each other: {patch.rule} keeps firing")
             out_of_order |= any(old.producer() is not node for old in replacements)
             result = commit(patch, replacements)
+            cache.answers.clear()
             pending.extendleft(reversed(result.touched))
             shapes_changed |= result.shapes_changed
         if out_of_order:

@@ -120,7 +120,8 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
 
     for name, tool in PEERS.items() if arguments.peers else ():
         run(name, tool)
-    measurements, scales = {}, scales_of(subject, arguments.scale)
+    measurements: dict[Setting, Measurement] = {}
+    scales = scales_of(subject, arguments.scale)
     for threads in arguments.threads:
         if arguments.tune_each or threads == arguments.threads[0]:
             run(FUSER, fuser_for(subject, threads, arguments))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fuser.errors import InputError
 from fuser.graph.queries import Array, dims, name_of, required_inputs
@@ -184,7 +184,7 @@ def _pixels(
         return np.atleast_3d(np.asarray(_resized(image, size, geometry, resample)))
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: the picture is too large ({error})") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{path}: the file is damaged, or not a picture in a common format") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:  # all Pillow's
         reason = getattr(error, "strerror", None) or error

@@ -29,7 +29,7 @@ def stage(nodes, size="H, W", channels=32, opset=17, **weights):
 
 
 def images(channels, margin=0):
-    sizes = [(2, *np.add(size, margin)) for size in SIZES] + [(0, 9, 9)]
+    sizes = [(2, *np.add(size, margin)) for size in SIZES] + [(0, 9 + margin, 9 + margin)]
     return [{"x": normal(batch, channels, height, width)} for batch, height, width in sizes]
 
 

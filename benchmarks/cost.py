@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import onnx
 
@@ -33,10 +34,11 @@ def run_command(words: list[str], source: Path, destination: Path) -> None:
     subprocess.run([sys.executable, "-m", *words, source, destination], check=True, capture_output=True)
 
 
-def best_times(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float | None]:
+def median_times(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float | None]:
     """The timers take turns, so that a busy spell on the machine does not fall on one of them."""
     rounds = [{name: attempt(name, timer) for name, timer in timers.items()} for _ in range(repeats)]
-    return {name: min(filter(None, (each[name] for each in rounds)), default=None) for name in timers}
+    times = {name: [taken for each in rounds if (taken := each[name])] for name in timers}
+    return {name: median(taken) if taken else None for name, taken in times.items()}
 
 
 def beside_peers(source: Path, destination: Path, repeats: int) -> dict[str, str]:
@@ -44,7 +46,7 @@ def beside_peers(source: Path, destination: Path, repeats: int) -> dict[str, str
         f"{name} command": partial(seconds, run_command, words, source, destination)
         for name, words in _COMMANDS.items()
     } | {f"{name} API": partial(time_tool, tool, source, destination) for name, tool in _FUNCTIONS.items()}
-    return {name: cell(best) for name, best in best_times(timers, repeats).items()}
+    return {name: cell(taken) for name, taken in median_times(timers, repeats).items()}
 
 
 def growth(scratch: Path, repeats: int) -> list[dict[str, str]]:
@@ -56,9 +58,9 @@ def growth(scratch: Path, repeats: int) -> list[dict[str, str]]:
     rows = []
     for way, run in {"command": partial(run_command, _COMMANDS["fuser"]), "API": _run_unchecked}.items():
         timers = {f"{nodes:,} nodes": partial(seconds, run, paths[nodes], result) for nodes in _SIZES}
-        best = best_times(timers, repeats)
-        small, large = best.values()
-        cells = {header: cell(taken) for header, taken in best.items()}
+        times = median_times(timers, repeats)
+        small, large = times.values()
+        cells = {header: cell(taken) for header, taken in times.items()}
         rows.append({"fuser": way, **cells, "ratio": cell(small and large and large / small)})
     return rows
 
@@ -69,7 +71,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=("peers", "growth"))
     arguments = parser.parse_args()
-    print(f"Seconds on {cpu_name()}, the best of {arguments.repeats}.\n")
+    print(f"Seconds on {cpu_name()}, the median of {arguments.repeats}.\n")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if arguments.only != "growth":

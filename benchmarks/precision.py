@@ -3,9 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 from models.trained import ZooModel
@@ -16,7 +14,7 @@ from .results import Result, results_folder, stored_bytes
 from .runtimes import load_onnxruntime
 from .selection import Subject, add_selection_arguments, by_original, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table, threads_header
-from .timing import describe_machine, paired_speedup, time_rounds
+from .timing import RUNS, describe_machine, median_speedup, time_runs
 from .tools import attempt
 
 
@@ -40,7 +38,6 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
     add_candidate_arguments(parser)
     add_selection_arguments(parser)
     parser.add_argument("--seconds", type=float, default=1.5, help="timing per candidate and thread count")
-    parser.add_argument("--runs", type=int, default=3, help="timings for a median, each on another input")
     parser.add_argument("--count", type=int, default=750, help="the most inputs to judge the answers on")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument(
@@ -60,14 +57,8 @@ def time_results(
 ) -> dict[Candidate, float]:
     runners = {ORIGINAL: load_onnxruntime(original, threads)}
     runners |= {each.label: each.load(path, threads) for each, path in paths.items()}
-    runs = [
-        time_rounds(
-            {label: partial(runner, feed) for label, runner in runners.items()},
-            arguments.seconds / arguments.runs,
-        )
-        for feed in map(held_out.feed, range(arguments.runs))
-    ]
-    return {each: median(paired_speedup(run[ORIGINAL], run[each.label]) for run in runs) for each in paths}
+    runs = time_runs(runners, [*map(held_out.feed, range(RUNS))], arguments.seconds)
+    return {each: median_speedup(runs, ORIGINAL, each.label) for each in paths}
 
 
 def measure(

@@ -15,7 +15,7 @@ from .error import largest_error
 from .runtimes import Runner, load_onnxruntime, load_openvino
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
-from .timing import describe_machine, is_noisy, paired_speedup, time_rounds
+from .timing import RUNS, describe_machine, is_noisy, median_speedup, time_runs
 from .tools import PEERS, Tool, attempt, run_fuser, time_tool
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
@@ -102,13 +102,11 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
         for name, path in files.items():
             if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feeds[0]):
                 runners[name] = runner
-        rounds = time_rounds(
-            {name: partial(run, feeds[0]) for name, run in runners.items()}, arguments.seconds
-        )
-        if any(map(is_noisy, rounds.values())):
+        runs = time_runs(runners, feeds[:RUNS], arguments.seconds)
+        if any(is_noisy(rounds) for run in runs for rounds in run.values()):
             print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
         speedups = {
-            name: paired_speedup(rounds[ORIGINAL], rounds[name]) if name in rounds else None
+            name: median_speedup(runs, ORIGINAL, name) if name in runners else None
             for name in [*tool_seconds, *files]
         }
         error = None
@@ -116,7 +114,8 @@ def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> d
             error = attempt(
                 f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds
             )
-        return Measurement(subject.name, median(rounds[ORIGINAL]), speedups, error, dict(tool_seconds))
+        seconds = median(median(run[ORIGINAL]) for run in runs)
+        return Measurement(subject.name, seconds, speedups, error, dict(tool_seconds))
 
     for name, tool in PEERS.items() if arguments.peers else ():
         run(name, tool)

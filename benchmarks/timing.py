@@ -3,11 +3,18 @@
 import platform
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median, quantiles
+from typing import TypeAlias
 
+from models.feeds import Feed
+
+Rounds: TypeAlias = dict[str, list[float]]
+
+RUNS = 3
 MIN_ROUNDS = 7
 NOISY_SPREAD = 0.2
 TURN_SECONDS = 0.03
@@ -36,12 +43,12 @@ def time_turn(run: Callable[[], object]) -> float:
     return median(durations)
 
 
-def time_rounds(candidates: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, list[float]]:
+def time_rounds(candidates: Mapping[str, Callable[[], object]], seconds: float) -> Rounds:
     """Each candidate's seconds per run in every round, timing each for about `seconds` in all."""
     for run in candidates.values():
         run()
     names = list(candidates)
-    rounds: dict[str, list[float]] = {name: [] for name in names}
+    rounds: Rounds = {name: [] for name in names}
     deadline = time.perf_counter() + seconds * len(names)
     while len(rounds[names[0]]) < MIN_ROUNDS or time.perf_counter() < deadline:
         for name in names:
@@ -51,9 +58,23 @@ def time_rounds(candidates: Mapping[str, Callable[[], object]], seconds: float) 
     return rounds
 
 
+def time_runs(
+    runners: Mapping[str, Callable[[Feed], object]], feeds: Sequence[Feed], seconds: float
+) -> list[Rounds]:
+    """One run of rounds on each input. The runs share the `seconds`."""
+    return [
+        time_rounds({name: partial(runner, feed) for name, runner in runners.items()}, seconds / len(feeds))
+        for feed in feeds
+    ]
+
+
 def paired_speedup(baseline: list[float], candidate: list[float]) -> float:
     """The median of the ratios within rounds, from which the machine's slow spells cancel."""
     return median(before / after for before, after in zip(baseline, candidate, strict=True))
+
+
+def median_speedup(runs: Sequence[Rounds], baseline: str, candidate: str) -> float:
+    return median(paired_speedup(run[baseline], run[candidate]) for run in runs)
 
 
 def is_noisy(rounds: list[float]) -> bool:

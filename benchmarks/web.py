@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +12,7 @@ from models.trained import ZooModel
 
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, markdown_table
-from .timing import paired_speedup, time_rounds
+from .timing import RUNS, median_speedup, time_runs
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 32, 24
 SECONDS = 1.5
@@ -26,10 +25,8 @@ def measure(subject: Subject, precision: str, runtime: Runtime, scratch: Path) -
         original, target="web", precision=precision, samples=samples, threads=runtime.threads
     ).save(result)
     before, after = runtime.load(original), runtime.load(result)
-    rounds = time_rounds(
-        {"before": partial(before.run, feeds[0]), "after": partial(after.run, feeds[0])}, SECONDS
-    )
-    row = {precision: cell(paired_speedup(rounds["before"], rounds["after"]))}
+    runs = time_runs({"before": before.run, "after": after.run}, feeds[:RUNS], SECONDS)
+    row = {precision: cell(median_speedup(runs, "before", "after"))}
     if precision != "fp32" and isinstance(subject.model, ZooModel) and subject.model.agreement:
         answers = ([[*session.run(fed).values()] for fed in feeds] for session in (before, after))
         row[f"Agreement in {precision}"] = cell(subject.model.agreement(*answers), "{:.4f}")

@@ -11,6 +11,7 @@ from . import (
     prelu,
     short_softmax,
     skip_connections,
+    space_to_depth,
     spellings,
     split_convs,
     squeeze_excite,
@@ -26,6 +27,7 @@ PASSES = [
     spellings.PASS,
     conv1d.PASS,
     conv_transpose.PASS,
+    space_to_depth.PASS,  # before split-convs takes its Concat apart
     split_convs.PASS,
     upsampled_conv.PASS,
     prelu.PASS,

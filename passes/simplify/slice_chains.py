@@ -1,16 +1,8 @@
 """Two slices in a row."""
 
-from fuser import Node, Op, Patch, Value, argument, operand, rank, require, rule, rule_pass, size_of, slice_of
+from fuser import Node, Op, Patch, Value, require, rule, rule_pass, size_of, slice_of
 
-Bounds = tuple[int, int, int]
-
-
-def _cuts(node: Node) -> dict[int, Bounds]:
-    """Start, end and step by axis."""
-    starts, ends = argument(node, "starts"), argument(node, "ends")
-    axes, steps = argument(node, "axes", range(len(starts))), argument(node, "steps", [1] * len(starts))
-    axes = [axis if axis >= 0 else axis + require(rank(operand(node))) for axis in axes]
-    return dict(zip(axes, zip(starts, ends, steps, strict=False), strict=False))
+from ..common.slices import Bounds, cuts_of
 
 
 def _composed(size: int | None, first: Bounds, second: Bounds) -> Bounds:
@@ -29,8 +21,8 @@ def _composed(size: int | None, first: Bounds, second: Bounds) -> Bounds:
 
 @rule(Op("Slice", Op("Slice", "x", name="first"), name="second"))
 def merge_slices(patch: Patch, x: Value, first: Node, second: Node) -> Value:
-    cuts = _cuts(first)
-    for axis, bounds in _cuts(second).items():
+    cuts = cuts_of(first)
+    for axis, bounds in cuts_of(second).items():
         cuts[axis] = _composed(size_of(x, axis), cuts[axis], bounds) if axis in cuts else bounds
     require(bool(cuts))
     starts, ends, steps = map(list, zip(*cuts.values(), strict=True))

@@ -22,6 +22,7 @@ WEIGHTS = {
     "last": normal(32, 1, 2, 2),
     "two": normal(2, 32, 1, 1),
     "grouped": normal(32, 4, 3, 3),
+    "stacked": normal(32, 128, 1, 1),
     "thin": normal(2, 32, 3, 3),
     "floor": -0.5,
     "infinity": float("inf"),
@@ -158,6 +159,11 @@ CASES = [
         "skip-connections",
         "c = Conv(x, w) r = Relu(c) d = Conv(r, v) a = Add(d, x) y = Conv(a, w)",
         {"Add": (1, 0), "ReorderInput*": (2, 1)},
+    ),
+    case(
+        "space-to-depth",
+        "c = Conv(x, w) s = SpaceToDepth<blocksize=2>(c) y = Conv(s, stacked)",
+        {"SpaceToDepth": (1, 0), "ReorderOutput*": (2, 1)},
     ),
     case("thin-convs", f"c = Conv(x, w) y = {PADDED}(c, thin)", {"Conv*": (2, 2), "Transpose": (0, 2)}),
 ]

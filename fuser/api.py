@@ -73,6 +73,7 @@ class PassManager:
         return result
 
     @rare_collections()
+    @files.reusing_weights()
     def prepare(
         self,
         model: Source,
@@ -93,6 +94,9 @@ class PassManager:
         inputs += [("the plan", plan.path)] if plan else []
         _check_outputs(path, reports, inputs)
         original = load(model)
+        progress = progress or (lambda _: None)
+        if settings.samples is not None:
+            progress("reading the samples")
         recorded = settings.recorded() | {
             "passes": wanted and [getattr(each, "name", each) for each in wanted]
         }
@@ -101,11 +105,11 @@ class PassManager:
             passes,
             settings,
             plan and plan.fitted_to(original, recorded, settings.samples is not None),
-            progress or (lambda _: None),
+            progress,
         )
         inputs += [*WeightsFiles.of(original).inputs, *(("a sample", each) for each in job.samples.files)]
         _check_outputs(path, reports, inputs)
-        optimized, found = job.run()
+        optimized, found = job.run(advise=wanted is None)
         found.model, found.fingerprint, found.options = label(model), fingerprint(original), recorded
         if any(map(is_page, reports)):
             _add_profiles(found, job, optimized)

@@ -7,17 +7,18 @@ from typing import Any
 import onnx_ir as ir
 
 from fuser.analysis.causes import Cause, find_causes
-from fuser.analysis.remedies import credit_passes
+from fuser.analysis.remedies import add_remedies
 from fuser.errors import InputError, RunError
 from fuser.files import as_stored
 from fuser.files.sources import Source, label, load
 from fuser.graph.names import with_named_nodes
-from fuser.options import Progress, parse_options
+from fuser.options import RUN_OPTIONS, Progress, parse_options
 from fuser.reporting.report import OperatorTime
 from fuser.rewriting.context import Context
 from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
 from fuser.runtime.profiling import KernelProfile, NodeTime, kernel_profiles
 from fuser.samples import Samples
+from fuser.samples.selection import FEW
 from fuser.targets import TARGETS
 
 
@@ -35,23 +36,26 @@ class Profile:
 
 
 def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: Any) -> Profile:
-    """Time each node as onnxruntime runs it. The keywords are `target`, `samples`, `shape` and `threads`."""
-    options = parse_options(keywords, allowed=("target", "samples", "shape", "threads"))
+    """Time each node as onnxruntime runs it. The keywords are those in `options.RUN_OPTIONS`."""
+    options = parse_options(keywords, allowed=RUN_OPTIONS)
     loaded = with_named_nodes(as_stored(original := load(model)))
-    runtime = Runtime.for_target(TARGETS[options.target], options.threads)
-    samples = Samples(loaded, options, runtime)
+    runtime = Runtime.for_target(TARGETS[options.target], options.threads, options.custom_ops)
+    if options.samples is not None:
+        progress("reading the samples")
+    samples = Samples(loaded, options, runtime, FEW)
     progress("profiling")
     try:
         (traced,) = kernel_profiles(runtime, loaded, samples.feeds[:1])
     except RunError as error:
         raise InputError(f"{label(model)}: it does not run here: {error}") from error
-    causes = find_causes(loaded, traced, runtime.provider)
-    credit_passes(with_named_nodes(original), causes, Context(options, runtime, samples, progress))
+    causes = find_causes(loaded, traced, runtime)
+    milliseconds = sum(node.milliseconds for node in traced.nodes)
+    add_remedies(original, causes, milliseconds, Context(options, runtime, samples, progress))
     return Profile(
         provider=runtime.provider,
         cpu=cpu_name(),
         inputs=samples.describe(),
-        milliseconds=sum(node.milliseconds for node in traced.nodes),
+        milliseconds=milliseconds,
         operators=_by_operator(traced),
         nodes=traced.nodes,
         causes=causes,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy.typing as npt
@@ -23,8 +24,8 @@ class Key(Generic[T]):
     name: str
 
     def get(self, owner: ir.Value | ir.Node | ir.Model) -> T | None:
-        found: T | None = owner.meta.data.get(self.name)
-        return found
+        meta = owner._metadata  # the property would make an empty one, at twice the cost of this lookup
+        return None if meta is None else meta.data.get(self.name)
 
     def set(self, owner: ir.Value | ir.Node | ir.Model, entry: T | None) -> None:
         owner.meta.data[self.name] = entry
@@ -44,6 +45,8 @@ SEED = Key[int]("seed")
 """The seed that a random node gets while two models are compared."""
 DECLARED_SHAPES = Key[dict[str, ir.Shape]]("declared_shapes")
 """What a model's file declares of its inner tensors, by name."""
+FOLDER = Key[Path]("folder")
+"""The folder of a model's file, where its tokenizer and the like may lie."""
 HIDDEN_SIZES = Key[frozenset[str]]("hidden_sizes")
 """The outputs of a model's nodes that must not be rewritten: see `guards_shape_conflict`."""
 
@@ -54,9 +57,9 @@ def per_tensor(function: Callable[[Array], T]) -> Callable[[ir.TensorProtocol], 
 
     @wraps(function)
     def cached(tensor: ir.TensorProtocol) -> T:
-        if key not in tensor.meta:
-            tensor.meta[key] = function(tensor.numpy())
-        found: T = tensor.meta[key]
-        return found
+        entries: dict[str, T] = tensor.meta.data  # type: ignore[attr-defined]
+        if key not in entries:
+            entries[key] = function(tensor.numpy())
+        return entries[key]
 
     return cached

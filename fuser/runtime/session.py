@@ -12,9 +12,11 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser import limits
+from fuser.errors import InputError, RunError
 from fuser.files import for_runtime
 from fuser.files.weights import from_bytes
 from fuser.graph.operators import FLOATS
+from fuser.options import PathLike
 from fuser.runtime.process import Worker
 
 CPU = "CPUExecutionProvider"
@@ -34,6 +36,8 @@ class Settings:
     """Of onnxruntime's SessionOptions."""
     entries: dict[str, str] = field(default_factory=dict)
     """Its configuration entries."""
+    libraries: tuple[str, ...] = ()
+    """Of custom operators."""
 
 
 class Session:
@@ -59,6 +63,10 @@ class Session:
         """Call a function of `worker.py` on this session."""
         return self._live_worker().call(function, self._key, *arguments, seconds=seconds)
 
+    def end_profiling(self) -> str:
+        """The profile of all runs so far, as JSON."""
+        return Path(self.call("end_profiling")).read_text("utf-8")
+
     @staticmethod
     def time_in_turns(runs: Sequence[tuple["Session", Feeds]], rounds: int) -> list[list[float]]:
         """For each round, the milliseconds that each session took on its feeds."""
@@ -73,12 +81,28 @@ class Session:
             self._open()
         return self._worker
 
+    def _current_worker(self) -> Worker:
+        return Worker.current()
+
     def _open(self) -> None:
-        model, self._worker = self._model, Worker.current()
+        model, self._worker = self._model, self._current_worker()
         weakref.finalize(self, self._worker.close, self._key).atexit = False
         in_a_file = isinstance(model, Path) and nullcontext(str(model.absolute()))
         with in_a_file or for_runtime(model, self._expose) as source:  # type: ignore[arg-type]
             self._output_names: list[str] = self._worker.call("load", self._key, source, vars(self._settings))
+
+
+def custom_libraries(paths: Sequence[PathLike]) -> tuple[str, ...]:
+    """These libraries of custom operators, for `Settings`. Raises InputError if one does not load."""
+    libraries = {str(Path(each).resolve()): each for each in paths}
+    for library, given in libraries.items():
+        if not Path(library).is_file():
+            raise InputError(f"--custom-ops {given}: no such file")
+        try:
+            Worker.current().call("check_library", library)
+        except RunError as error:
+            raise InputError(f"--custom-ops {given}: onnxruntime cannot load it: {error}") from error
+    return tuple(libraries)
 
 
 def _packed(fed: Any) -> Any:

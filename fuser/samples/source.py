@@ -1,6 +1,7 @@
 """The inputs that a model is verified, timed and calibrated on."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fuser.errors import InputError, RunError, RunTimeout
+from fuser.files.load import lists_every_weight
 from fuser.graph.queries import (
     dims,
     is_op,
@@ -23,10 +25,11 @@ from fuser.graph.queries import (
 from fuser.graph.roles import caches
 from fuser.limits import RUN_SECONDS, SAMPLE_BYTES
 from fuser.options import Options
-from fuser.runtime import Feeds, Runtime
-from fuser.samples import stored
+from fuser.runtime import Feeds, Runtime, Session
+from fuser.samples import given, stored
 from fuser.samples.fitting import Shape, checked_shapes, fit, fits, spelled
 from fuser.samples.noise import Noise
+from fuser.samples.selection import ENOUGH, Amounts
 from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
     flipped_flags,
@@ -88,18 +91,26 @@ class Samples:
     Given samples are checked at once. Nothing is generated or run until `feeds` is asked for.
     """
 
-    def __init__(self, model: ir.Model, options: Options, runtime: Runtime) -> None:
+    def __init__(self, model: ir.Model, options: Options, runtime: Runtime, most: Amounts = ENOUGH) -> None:
         self._model, self._options, self._runtime = model, options, runtime
+        self._session: Callable[[], Session | None] = lambda: None
         self.real = options.samples is not None
         """Whether the user gave them. Nothing may be calibrated on random ones."""
         self._required = required_inputs(model.graph)
-        self._overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
-        inputs = [*self._required, *self._overridable]
+        overridable = [] if options.freeze_weights else overridable_inputs(model.graph)
+        inputs = [*self._required, *overridable]
         _check_shape_option(options.shape, self._required)
-        found = stored.find(options.samples, inputs) if self.real else []
-        self.files = [path for each in found for path in each.files]
-        self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found]
-        self._given = _LazyFeeds([partial(_read, each, inputs) for each in found])
+        found = given.find(model, inputs, options, runtime, most) if self.real else stored.Dataset([], "")
+        self._description = found.description
+        self.files = [*found.files, *(path for each in found.samples for path in each.files)]
+        self._shapes = [checked_shapes(each.label, each.peek(), inputs) for each in found.samples]
+        self._given = _LazyFeeds([partial(_read, each, inputs) for each in found.samples])
+        is_fed = any(value.name in shapes for shapes in self._shapes for value in overridable)
+        self.has_frozen_weights = options.freeze_weights or (
+            options.freeze_weights is None and lists_every_weight(model) and not is_fed
+        )
+        """Whether the initializers that are also inputs count as constants, which nothing feeds."""
+        self._overridable = [] if self.has_frozen_weights else overridable
 
     @property
     def feeds(self) -> Sequence[Feeds]:
@@ -180,7 +191,7 @@ class Samples:
         first = self.feeds[0]
         groups = [*flipped_flags(first), *overridden_defaults(first, self._overridable), *self._untied()]
         groups += other_modes(first, self._required)
-        trier = _Trier(self._model, self._runtime)
+        trier = _Trier(self._model, self._load)
         found = [next(filter(trier.runs, attempts), None) for attempts in groups]
         return [*filter(None, found), *self.other_sizes]
 
@@ -197,7 +208,7 @@ class Samples:
 
     def describe(self) -> str:
         if self.real:
-            return f"{len(self._given)} sample{'s' * (len(self._given) != 1)}"
+            return self._description
         sizes = [f"{name}={spelled(shape)}" for name, shape in self.shapes[0].items()]
         more = f" and {len(sizes) - 4} more" if len(sizes) > 4 else ""
         return f"random inputs ({', '.join(sizes[:4])}{more})" if sizes else "random inputs"
@@ -226,7 +237,7 @@ class Samples:
 
     @cached_property
     def _further(self) -> Sequence[Feeds]:
-        first, trier = self.feeds[0], _Trier(self._model, self._runtime)
+        first, trier = self.feeds[0], _Trier(self._model, self._load)
         guesses = [] if self._options.fix_shape else self._layout.second_shapes(self.shapes[0])
         bases = [first, *(self._drawn(Noise(size), shapes) for size, shapes in _distinct(guesses))]
         attempts = chain(
@@ -236,6 +247,12 @@ class Samples:
             self._redrawn(),
         )
         return list(islice(filter(trier.runs, islice(attempts, _MOST_ATTEMPTS)), _MOST_FURTHER))
+
+    def _load(self) -> Session:
+        """The model as written. Triers share a session while one of them holds it."""
+        session = self._session() or self._runtime.load(self._model, optimized=False)
+        self._session = weakref.ref(session)
+        return session
 
     def _redrawn(self) -> Iterator[Feeds]:
         """New noise at the first input's size, which may earn other labels."""
@@ -257,7 +274,7 @@ class Samples:
 
     def _first_that_runs(self, guesses: Iterable[Guess], kept: Feeds, second: bool) -> Feeds:
         """The first draw that the model runs on, preferring one without NaN in its answers."""
-        trier = _Trier(self._model, self._runtime)
+        trier = _Trier(self._model, self._load)
         trier.load()
         for size, shapes in _distinct(guesses):
             draws = (self._drawn(Noise(size, second, tame), shapes) | dict(kept) for tame in (False, True))
@@ -274,8 +291,8 @@ class Samples:
 class _Trier:
     """Tries made-up inputs on a model. A Loop may never end on those, so time and tries are limited."""
 
-    def __init__(self, model: ir.Model, runtime: Runtime) -> None:
-        self.load = cache(partial(runtime.load, model, optimized=False))
+    def __init__(self, model: ir.Model, load: Callable[[], Session]) -> None:
+        self.load = cache(load)
         self._seconds, self._timeouts = RUN_SECONDS, 0
         if any(is_op(node, "Loop") for node in walk(model.graph)):
             self._seconds = (

@@ -61,16 +61,15 @@ class Perturbation:
         return ir.LazyTensor(read, tensor.dtype, ir.Shape(tensor.shape.numpy()))
 
     def _read(self, tensor: ir.TensorProtocol, step: float) -> ir.TensorProtocol:
-        return ir.tensor(self._moved(tensor.numpy(), step))
+        return ir.Tensor(self._moved(tensor.numpy(), step))
 
     def _moved(self, array: Array, step: float) -> Array:
         """The array with each element scaled by 1 ± step. Whole numbers stay: they may be ids or masks."""
         step = _HALF_STEPS.get(array.dtype.name, step) * (-1) ** self.number
         upwards = np.random.default_rng(self.number // 2).integers(2, size=array.shape, dtype=bool)
         with np.errstate(all="ignore"):
-            moved = (array * np.where(upwards, np.float32(1 + step), np.float32(1 - step))).astype(
-                array.dtype
-            )
+            factors = upwards * np.float32(2 * step) + np.float32(1 - step)  # np.where is slow on noise
+            moved = (array * factors).astype(array.dtype, copy=False)
             return np.where(array == np.trunc(array), array, moved)
 
 

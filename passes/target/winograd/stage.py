@@ -14,7 +14,7 @@ from ...common.elementwise import Elementwise
 from ...common.layers import Layer
 from ...common.nchwc import NEEDS_CONV, POOLS, STAYS_BLOCKED
 from ...common.polyphase import cropped, depthwise_along, interleaved_pixels, interleaved_rows, measured
-from .transform import Term, Transform, summed, taps_by_phase
+from .transform import Filter, Term, Transform, summed, taps_by_phase
 
 Grid = list[list[Value]]
 """Tensors by row and by column: the phases of an image, or its transforms at each pair of points."""
@@ -105,18 +105,19 @@ class TiledStage:
         """Each phase of the output is a sum of Convs, one for each phase that its taps reach."""
         sources, pads = self._phased[layer.x].phases, require(layer.pads)
 
-        def phase(*position: int) -> Value:
-            reached = [
-                taps_by_phase(
-                    np.eye(layer.kernel[axis]), position[axis] - pads[axis], self._tile[axis]
-                ).items()
-                for axis in (0, 1)
-            ]
+        def reached(axis: int, position: int) -> dict[int, Filter]:
+            taps = np.eye(layer.kernel[axis])
+            if axis not in self._axes:
+                return {0: Filter(taps, (pads[axis], pads[axis + 2]))}
+            return taps_by_phase(taps, position - pads[axis], self._tile[axis])
+
+        def phase(down: int, across: int) -> Value:
             total = None
-            for (row, rows), (column, columns) in product(*reached):
+            for (row, rows), (column, columns) in product(
+                reached(0, down).items(), reached(1, across).items()
+            ):
                 weights = np.einsum("rh,cw,oihw->oirc", rows.taps, columns.taps, layer.weights, optimize=True)
-                sideways = columns.pads if len(self._axes) > 1 else (pads[1], pads[3])
-                geometry = {"pads": [rows.pads[0], sideways[0], rows.pads[1], sideways[1]]}
+                geometry = {"pads": [rows.pads[0], columns.pads[0], rows.pads[1], columns.pads[1]]}
                 bias = None if total else layer.bias
                 term = replace(layer, x=sources[row][column], weights=weights, bias=bias, geometry=geometry)
                 total = summed(self._patch, term, total)

@@ -17,7 +17,7 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coa
 
 
 class Filter(NamedTuple):
-    """Taps along one axis, with the padding that keeps its length."""
+    """Taps along one axis, with the padding before and after it."""
 
     taps: Array
     pads: tuple[int, int]

@@ -64,6 +64,12 @@ def test_any_padding_and_any_geometry_along_the_rows(taps, pads):
     assert weight_shapes(result).count((32, 32, 1, 3)) == 2 * (taps + 3)
 
 
+@pytest.mark.parametrize("pads", ["0, 2, 0, 1", "0, 0, 0, 3", "1, 3, 0, 0"])
+def test_a_narrowing_conv_may_pad_its_rows_by_more_than_its_kernel(pads):
+    model = stage(f"c = Conv(x, w) y = Conv<pads=[{pads}]>(c, narrow)")
+    assert (32, 32, 3, 3) not in weight_shapes(forced(model, "winograd", feeds=images(32, 5)))
+
+
 @pytest.mark.parametrize("opset", [8, 9, 10])
 def test_old_opsets_crop_with_standard_operators(opset):
     result = forced(stage(VALID, opset=opset), "winograd", feeds=images(32, 5))

@@ -1,5 +1,6 @@
 """A Conv of pixels that were stacked as channels, as in YOLO's Focus layer, is one strided Conv."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,21 +38,30 @@ class _Phase(NamedTuple):
 
 @rule(Op("Conv", Op("SpaceToDepth", "x", name="stacking")))
 def space_to_depth_into_conv(patch: Patch, x: Value, stacking: Node) -> Value:
+    require(argument(stacking, "mode", "DCR") == "DCR")
     period = (argument(stacking, "blocksize"),) * 2
-    return _strided(patch, [_Phase(x, start, period) for start in np.ndindex(period)])
+    return _strided(patch, [_Phase(x, start, period) for start in np.ndindex(period)], slack=[0, 0])
 
 
 @rule(Op("Conv", Op("Concat", name="concat", axis=(1, -3))))
 def slices_into_conv(patch: Patch, concat: Node) -> Value:
-    """The first and the last phase can be joined only if the period divides the image's size."""
+    """Unless the period divides the image's size, the phases differ in size and the Concat fails.
+
+    onnxruntime does not check empty parts, though. An image smaller than the period then leaves channels
+    unwritten, so it has no answer to keep. An empty batch takes the first phase's size, which is rounded up.
+    """
     phases = [_phase(patch, part) for part in operands(concat)]
     require(len({(each.image, each.period) for each in phases}) == 1)
-    require(sorted(each.start for each in phases) == [*np.ndindex(phases[0].period)])
-    return _strided(patch, phases)
+    image, start, period = phases[0]
+    require(start == (0, 0) and len(phases) == math.prod(period))
+    require(sorted(each.start for each in phases) == [*np.ndindex(period)])
+    slack = [-(size_of(image, 2 + axis) or 1) % step for axis, step in enumerate(period)]
+    return _strided(patch, phases, slack)
 
 
 def _phase(patch: Patch, value: Value) -> _Phase:
-    starts, steps = {}, {}
+    starts: dict[int, int] = {}
+    steps: dict[int, int] = {}
     while len(starts) < 2:
         node = require(producer(value, "Slice"))
         patch.take(node)
@@ -63,13 +73,14 @@ def _phase(patch: Patch, value: Value) -> _Phase:
     return _Phase(value, (starts[2], starts[3]), (steps[2], steps[3]))
 
 
-def _strided(patch: Patch, phases: list[_Phase]) -> Value:
+def _strided(patch: Patch, phases: list[_Phase], slack: list[int]) -> Value:
+    """The root on the image itself, with `slack` more padding at the end of each axis."""
     layer, (image, _, period) = require(Layer.of(patch.root)), phases[0]
     require(channels_of(image) and layer.groups == 1 and layer.dilations == [1, 1])
     require(patch.context.options.precision == "fp32")  # int8 is slow on few channels
     geometry = {
         "strides": np.multiply(layer.strides, period).tolist(),
-        "pads": np.multiply(require(layer.pads), period * 2).tolist(),
+        "pads": (np.multiply(require(layer.pads), period * 2) + np.r_[0, 0, slack]).tolist(),
     }
     patch.choose()
     parts = np.split(layer.weights, len(phases), axis=1)

@@ -5,22 +5,27 @@ But for `has_pixels`, these are guesses that steer rewrites. A wrong one costs t
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from fuser import (
     DataType,
     Node,
     Patch,
     Value,
+    argument,
     at_least,
     dims,
     is_constant,
     is_op,
     operands,
+    optional_operand,
     rank,
     size_of,
     users,
 )
 
 from .elementwise import BINARY, UNARY
+from .upsampling import spatial_scales
 
 NEEDS_STATIC_SIZE = "it needs a static size, which --fix-shape gives"
 POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
@@ -59,9 +64,9 @@ def has_pixels(value: Value, depth: int = _FARTHEST) -> bool:
     node, sizes = value.producer(), (dims(value) or ())[2:]
     if all(at_least(size, 1) for size in sizes) or is_op(node, "Conv", "ConvTranspose"):
         return bool(sizes)
-    if any(is_op(user, "Conv") and user.graph is value.graph for user in users(value)):
+    if _is_convolved(value, depth):
         return True
-    if node is None or not depth or not is_op(node, *STAYS_BLOCKED):
+    if node is None or not depth or not is_op(node, *STAYS_BLOCKED) or _may_leave_nothing(node):
         return False
     inputs = operands(node)[: 1 if is_op(node, *UNARY, *POOLS, "Resize", "Upsample") else None]
     alike = [each for each in inputs if (dims(each) or ())[2:] == sizes]
@@ -70,6 +75,26 @@ def has_pixels(value: Value, depth: int = _FARTHEST) -> bool:
         if alike
         else all(is_constant(each) or has_pixels(each, depth - 1) for each in inputs)
     )
+
+
+def _is_convolved(value: Value, depth: int) -> bool:
+    """Whether a Conv reads it, or reads an image of the same size that is computed from it."""
+    readers = [user for user in users(value) if user.graph is value.graph]
+    later = (user.outputs[0] for user in readers if depth and is_op(user, *STAYS_BLOCKED))
+    alike = (each for each in later if (dims(each) or ())[2:] == (dims(value) or ())[2:])
+    return any(is_op(user, "Conv") for user in readers) or any(_is_convolved(v, depth - 1) for v in alike)
+
+
+def _may_leave_nothing(node: Node) -> bool:
+    """Whether a pool or a resize may turn a small image into an empty one."""
+    if is_op(node, "Resize", "Upsample"):  # given sizes cannot be 0
+        return optional_operand(node, 3) is None and min(spatial_scales(node) or [0]) < 1
+    if not is_op(node, "MaxPool", "AveragePool"):
+        return False
+    reach = np.subtract(argument(node, "kernel_shape"), 1)
+    pads = np.reshape(argument(node, "pads", [0, 0]), (2, -1)).sum(axis=0)
+    padding = reach if argument(node, "auto_pad").startswith("SAME") else pads  # which ignores dilations
+    return bool((reach * argument(node, "dilations", 1) > padding).any())
 
 
 def follows_conv(value: Value) -> bool:

@@ -2,10 +2,25 @@
 
 import math
 
-from fuser import Node, Op, Patch, Value, argument, constant, dims, operand, rank, require, rule, rule_pass
+from fuser import (
+    Node,
+    Op,
+    Patch,
+    Value,
+    argument,
+    at_least,
+    constant,
+    dims,
+    operand,
+    rank,
+    require,
+    rule,
+    rule_pass,
+)
 
 from ..common.activations import Activation
 from ..common.layers import Layer
+from ..common.nchwc import has_pixels
 from ..common.numerics import is_finite, require_digits
 
 _MAY_BE_INFINITE = "a pool may turn -inf into the lowest float"
@@ -54,15 +69,23 @@ def pointwise_conv_last(patch: Patch, conv: Node, pool: Node) -> Value:
     layer = require(Layer.of(conv))
     require(layer.is_pointwise)
     if pool.op_type == "AveragePool":
-        require(not argument(pool, "count_include_pad") or not _may_pad(pool), "zeros would dilute the bias")
-        require(math.prod(argument(pool, "strides", [1])) > 1)
+        require(math.prod(argument(pool, "strides", [1])) > 1 and has_pixels(pool.outputs[0]))
+        require(not layer.bias_or_zeros.any() or _keeps_level(pool), "zeros would dilute the bias")
     require_digits(layer.bias_or_zeros)
     return layer.build(patch, patch.like(pool, layer.x))
 
 
-def _may_pad(pool: Node) -> bool:
+def _keeps_level(pool: Node) -> bool:
+    """Whether the AveragePool of a constant image is that constant."""
+    if max(argument(pool, "dilations", [1])) > 1:  # a window may then miss the image
+        return False
+    if not argument(pool, "count_include_pad"):
+        return True
     is_plain = argument(pool, "auto_pad") in ("NOTSET", "VALID") and not argument(pool, "ceil_mode")
-    return not is_plain or any(argument(pool, "pads", []))
+    # onnxruntime also fills up an image that is smaller than the window.
+    sizes = require(dims(operand(pool)))[2:]
+    fits = all(map(at_least, sizes, argument(pool, "kernel_shape")))
+    return is_plain and fits and not any(argument(pool, "pads", []))
 
 
 PASS = rule_pass(

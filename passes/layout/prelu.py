@@ -37,8 +37,7 @@ def pool_before_prelu(patch: Patch, conv: Node, slope: Array) -> dict[Value, Val
     With M = maxpool(x), that is prelu(M) for a slope a >= 0. For a < 0 it is max(M, N) = N + relu(M - N),
     where N = maxpool(a * x) is one more channel of the Conv.
     """
-    pool = require(sole_user(patch.root.outputs[0]))
-    require(is_op(pool, "MaxPool") and len(pool.outputs) == 1)
+    pool = require(_max_pool_after(patch.root))
     layer = require(Layer.of(conv))
     slopes = _slopes(layer.output, slope)
     count, falling = layer.outputs, np.flatnonzero(slopes < 0)
@@ -74,8 +73,7 @@ def floored_leaky_relu(patch: Patch, conv: Node, leaky: Node, clip: Node) -> dic
     floor, ones = bounds.get("min") or 0, np.ones(require(channels_of(layer.output)))
     require(_LEAST_SLOPE <= slope < 1 and floor < 0 and bounds.get("max") == math.inf)
     require(patch.context.options.precision == "fp32")
-    user = sole_user(clip.outputs[0])
-    pool = user if user and is_op(user, "MaxPool") and len(user.outputs) == 1 else None
+    pool = _max_pool_after(clip)
     patch.take(clip, pool or clip)
     require_digits(ones * floor / slope)
     patch.choose()
@@ -98,6 +96,13 @@ def prelu_as_depthwise(patch: Patch, x: Value, slope: Array) -> Value:
     else:
         bend = Layer.depthwise(patch.op("Relu", x), 1 - slopes).build(patch)
     return patch.op("Add", bend, Layer.depthwise(x, slopes).build(patch))
+
+
+def _max_pool_after(node: Node) -> Node | None:
+    """The MaxPool that alone reads the node, if a Conv can be put behind it."""
+    pool = sole_user(node.outputs[0])
+    is_plain = pool and is_op(pool, "MaxPool") and len(pool.outputs) == 1
+    return pool if pool and is_plain and has_pixels(pool.outputs[0]) else None
 
 
 def _slopes(x: Value, slope: Array) -> Array:

@@ -24,8 +24,8 @@ CROPPED = 'Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, t
 LINEAR = 'Resize<mode="linear">(x, , twice)'
 
 
-def model(nodes):
-    return parse(f"(float[N, 4, 6, 6] x) => (float[N, C, H, W] y) {{ {nodes} }}", 20, **WEIGHTS)
+def model(nodes, size="6, 6"):
+    return parse(f"(float[N, 4, {size}] x) => (float[N, C, H, W] y) {{ {nodes} }}", 20, **WEIGHTS)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +78,26 @@ def test_work_that_does_not_commute_stays_behind_the_upsampling(nodes):
 )
 def test_pooling_goes_first(nodes, pool):
     assert ops(forced(model(nodes), "after-pooling"))[0] == pool
+
+
+@pytest.mark.parametrize(
+    ("conv", "window", "first"),
+    [
+        ("Conv(x, point)", ", count_include_pad=1", "AveragePool"),
+        ("Conv(x, point)", ", count_include_pad=1, pads=[1, 1, 1, 1]", "AveragePool"),
+        ("Conv(x, point, b)", "", "AveragePool"),
+        ("Conv(x, point, b)", ", count_include_pad=1", "Conv"),
+        ("Conv(x, point, b)", ", dilations=[3, 3], pads=[1, 1, 1, 1]", "Conv"),
+    ],
+)
+def test_a_bias_stays_before_a_window_that_may_be_larger_than_the_image(conv, window, first):
+    pooled = model(f"a = {conv} p = {AVERAGE}{window}>(a) r = Relu(p) y = Conv(r, point)", "H, W")
+    assert ops(forced(pooled, "after-pooling"))[0] == first
+
+
+def test_a_conv_stays_before_a_pool_that_may_leave_no_pixels():
+    nodes = "a = Conv(x, point) y = AveragePool<kernel_shape=[3, 3], strides=[2, 2]>(a)"
+    assert_untouched(model(nodes, "H, W"), "after-pooling")
 
 
 @pytest.mark.parametrize("activation", ["Gelu", "HardSwish", "Mish"])

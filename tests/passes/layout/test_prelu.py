@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.choices import assert_untouched, forced
-from tests.support import normal, ops, parse
+from tests.choices import assert_untouched, forced, rewritten_with
+from tests.support import normal, ops, parse, run
 
 SLOPES = {
     "gentle": np.linspace(0, 0.9, 8),
@@ -66,3 +66,20 @@ def test_a_leaky_relu_with_a_floor_is_two_relus(after):
 )
 def test_other_slopes_and_bounds_stay(change):
     assert_untouched(floored(**change), "prelu")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = PRelu(c, slope) y = MaxPool<kernel_shape=[2, 2]>(p)",
+        "l = LeakyRelu<alpha=0.2>(c) a = Clip(l, floor, ceiling) y = MaxPool<kernel_shape=[2, 2]>(a)",
+        "p = MaxPool<kernel_shape=[2, 2]>(c) y = PRelu(p, slope)",
+        "p = Resize(c, , halved) y = PRelu(p, slope)",
+    ],
+)
+def test_no_conv_goes_where_a_small_image_has_no_pixels_left(nodes):
+    text = f"(float[N, 8, H, W] x) => (float[N, 8, A, B] y) {{ c = Conv(x, w) {nodes} }}"
+    numbers = {"floor": -0.4, "ceiling": np.inf, "halved": [1.0, 1.0, 0.5, 0.5]}
+    original = parse(text, w=normal(8, 8, 1, 1), slope=normal(8, 1, 1), **numbers)
+    result = rewritten_with(original, ["prelu"], None, {})
+    assert run(result, {"x": normal(1, 8, 1, 4)})[0].shape[2] == 0

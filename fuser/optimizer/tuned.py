@@ -7,7 +7,7 @@ import onnx_ir as ir
 from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.rewriting.choices import Decision, Decisions, overruled
 from fuser.runtime import timing
-from fuser.tuning import Tuner, confirmed
+from fuser.tuning import Tuner, are_needless, confirmed
 
 _SECONDS_FOR_CONFIRMING = 15.0
 
@@ -23,24 +23,35 @@ def tuned(environment: BuildEnvironment, default: Build, notes: list[str]) -> Bu
     environment.build(default.passes, tuner.survey())
     best = environment.build(default.passes, tuner.tune())
     made = best.context.decisions.made
-    if tuner.untimed:
-        notes.append(
-            f"The time for tuning did not reach {len(tuner.untimed)} of {len(made)} choices."
-            " They took their defaults."
-        )
+    for keys, why in (
+        (tuner.unreached, "The time for tuning did not reach"),
+        (tuner.untimable, "These inputs gave no way to time"),
+    ):
+        if count := len(keys & made.keys()):
+            notes.append(f"{why} {count} of {len(made)} choices. They took their defaults.")
     best = confirmed(made, best, build, compare, timing.allowance(_SECONDS_FOR_CONFIRMING))
-    has_wins = any(each.chosen != each.default for each in best.context.decisions.made.values())
-    return build(overruled(made, made)) if has_wins and compare(default, best).speedup < 1 else best
+    wins = [each for each in best.context.decisions.made.values() if each.chosen != each.default]
+    return build(overruled(made, made)) if wins and are_needless(wins, best, default, compare) else best
 
 
 def without_costly_passes(environment: BuildEnvironment, original: ir.Model, build: Build) -> Build:
+    """For a build that has measured slower than the original."""
+
+    def is_slow(candidate: Build) -> bool:
+        return environment.time(original, candidate.model).slower
+
+    if not is_slow(build):  # the first timing was disturbed
+        return build
+    has_sizes = len(environment.samples.for_timing) > 1
     for suspect in reversed(build.active):
         trial = environment.without(build, [suspect])
-        if environment.time(build.model, trial.model).faster:
+        costs = environment.time(build.model, trial.model).faster
+        # A pass may gain on the whole, and yet be the reason for a bad loss at one size.
+        if costs or (has_sizes and environment.time(trial.model, build.model).slower and not is_slow(trial)):
             environment.left_out[suspect.name], build = "it made the model slower", trial
-            if not environment.time(original, build.model).slower:
+            if not is_slow(build):
                 return build
-    if not environment.time(original, build.model).slower:  # the first verdict was a disturbance
+    if not is_slow(build):
         return build
     environment.left_out.update({each.name: "the result was slower" for each in build.passes})
     return environment.without(build, build.passes)

@@ -1,11 +1,11 @@
 """Tries each rule's choices together on the whole model, where caches and layouts differ from a region's."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from fuser.rewriting.choices import Decision, overruled, rule_of
+from fuser.rewriting.choices import KEEP, Decision, overruled, rule_of
 from fuser.runtime.timing import Speedup
 
 Built = TypeVar("Built")
@@ -31,12 +31,35 @@ def confirmed(
         elif rival := _near_tie(decision):
             ties[rule_of(key)][key] = replace(decision, chosen=rival)
     for keys in sorted(wins.values(), key=lambda keys: sum(_gain(decisions[key]) for key in keys)):
-        if has_time() and compare(tuned, plainer := build(fewer := overruled(decisions, keys))).speedup >= 1:
-            decisions, tuned = fewer, plainer
+        if has_time():
+            plainer = build(fewer := overruled(decisions, keys))
+            if are_needless([decisions[key] for key in keys], tuned, plainer, compare):
+                decisions, tuned = fewer, plainer
     for group in sorted(ties.values(), key=len, reverse=True):
-        if len(group) > 1 and has_time() and compare(tuned, bolder := build({**decisions, **group})).faster:
-            decisions, tuned = {**decisions, **group}, bolder
+        if len(group) > 1 and has_time():
+            bolder = build({**decisions, **group})
+            if all(compare(tuned, bolder).faster for _ in range(2)):
+                decisions, tuned = {**decisions, **group}, bolder
     return tuned
+
+
+def are_needless(
+    wins: Iterable[Decision], tuned: Built, plainer: Built, compare: Callable[[Built, Built], Speedup]
+) -> bool:
+    """Whether two timings in a row prefer the build without the wins.
+
+    The build that rewrites more must gain on the whole, and lose badly at no size.
+    """
+    only_keep = all(each.chosen == KEEP for each in wins)
+
+    def prefers_plainer() -> bool:
+        if only_keep:
+            found = compare(tuned, plainer)
+            return found.speedup >= 1 and not found.slower
+        found = compare(plainer, tuned)
+        return found.speedup <= 1 or found.slower
+
+    return prefers_plainer() and prefers_plainer()
 
 
 def _gain(decision: Decision) -> float:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from fuser.errors import RunError
 from fuser.graph.names import clone
 from fuser.graph.queries import dims
-from fuser.rewriting.choices import Choice, Decision, Decisions
+from fuser.rewriting.choices import KEEP, Choice, Decision, Decisions
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
 from fuser.runtime import Feeds, timing
@@ -46,18 +46,19 @@ class Tuner:
         self._passes, self._context = passes, context
         self._probe = self._new_probe()
         self._contests: dict[Hashable, _Contest] = {}
-        self._surveyed: dict[str, _Contest] = {}
+        self._surveyed: dict[str, _Contest | None] = {}
         self._decided: dict[str, Decision] = {}
         self._has_time = timing.allowance(0)
-        self.untimed: set[str] = set()
+        self.unreached: set[str] = set()
         """The choices that the time did not reach."""
+        self.untimable: set[str] = set()
+        """Those whose region no timed sample runs at a known size, or that does not run alone."""
 
     def survey(self) -> Decisions:
         """The decisions for the first build."""
 
         def judge(choice: Choice) -> Decision:
-            if contest := self._contest(choice, _region(choice)):
-                self._surveyed[choice.key] = contest
+            self._surveyed[choice.key] = self._contest(choice, _region(choice))
             return _default(choice)
 
         return Decisions(judge=judge)
@@ -78,16 +79,19 @@ class Tuner:
         return Probe(self._context.runtime, self._context.samples.for_timing)
 
     def _judge(self, choice: Choice) -> Decision:
+        """The result for the region as it is now, or else for the region as it was surveyed."""
         contest, region = self._surveyed.get(choice.key), _region(choice)
-        if contest is None or contest.region.signature != region.signature:
-            if self._has_time() and (contest := self._contest(choice, region)):
-                self._hold(contest)
-            elif contest is None and not self._has_time():
-                self.untimed.add(choice.key)
-        if contest and not contest.is_reached:
-            self.untimed.add(choice.key)
-        found = contest and contest.decision
-        return found if found and found.chosen in choice.options else _default(choice)
+        is_examined = choice.key in self._surveyed
+        if (contest is None or contest.region.signature != region.signature) and self._has_time():
+            is_examined = True
+            if current := self._contest(choice, region):
+                self._hold(current)
+                contest = current if current.decision or contest is None else contest
+        if contest and contest.decision and contest.decision.chosen in choice.options:
+            return contest.decision
+        is_reached = contest.is_reached if contest else is_examined
+        (self.untimable if is_reached else self.unreached).add(choice.key)
+        return _default(choice)
 
     def _contest(self, choice: Choice, region: Region) -> _Contest | None:
         """Enter the choice in its contest. There is none if no sample reaches it with known shapes."""
@@ -128,9 +132,13 @@ class Tuner:
                 found = min(found, again, key=lambda each: (each.faster, each.speedup))
             leader = decision.milliseconds.setdefault(decision.chosen, round(found.latency.before_ms, 4))
             decision.milliseconds[option] = round(leader / found.speedup, 4)
-            if found.faster:
+            if found.faster or (option == KEEP and self._loses_at_one_size(best, rival, inputs)):
                 decision.chosen, best = option, rival
         return decision
+
+    def _loses_at_one_size(self, default: ir.Model, kept: ir.Model, inputs: Sequence[Feeds]) -> bool:
+        """A default that rewrites is held to this too, however much it gains at the other sizes."""
+        return len(inputs) > 1 and all(self._compare(kept, default, inputs).slower for _ in range(2))
 
     def _compare(self, best: ir.Model, rival: ir.Model, inputs: Sequence[Feeds]) -> timing.Speedup:
         return timing.compare(self._context.runtime, best, rival, inputs, _SECONDS_PER_OPTION)

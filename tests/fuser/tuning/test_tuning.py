@@ -155,12 +155,17 @@ def chain_of(*channels):
     return parse(f"{header} {{ {body} }}", **weights)
 
 
-def test_the_time_goes_to_the_largest_stake_and_a_note_counts_the_rest(costs, monkeypatch):
-    costs.of, races, race = priced(Clip=0.5), [], Tuner._race
+def allow_one_race(monkeypatch):
+    races, race = [], Tuner._race
     monkeypatch.setattr(Tuner, "_race", lambda *given: races.append(1) or race(*given))
     monkeypatch.setattr(
         tuner, "timing", SimpleNamespace(**vars(timing) | {"allowance": lambda _: lambda: not races})
     )
+
+
+def test_the_time_goes_to_the_largest_stake_and_a_note_counts_the_rest(costs, monkeypatch):
+    costs.of = priced(Clip=0.5)
+    allow_one_race(monkeypatch)
     result = fuser.optimize(chain_of(4, 5, 64, 6), passes=[respelling()], samples=SAMPLES)
     assert ops(result.model) == ["Conv", "Relu", "Conv", "Clip", "Conv", "Relu"]
     assert any("did not reach 2 of 3 choices" in note for note in result.report.notes)
@@ -171,16 +176,61 @@ def test_no_note_speaks_of_the_time_when_it_reached_every_choice(costs):
     assert not any("did not reach" in note for note in optimize(respelling()).report.notes)
 
 
-@pytest.mark.parametrize(("price_if_small", "expected"), [(0.9, "Clip"), (1.5, "Relu")])
-def test_a_choice_that_loses_badly_at_one_size_is_not_taken(costs, monkeypatch, price_if_small, expected):
-    def time_in_turns(runs, rounds):
-        is_small = all(array.size < 200 for array in runs[0][1].values())
-        return [[priced(Clip=price_if_small if is_small else -0.9)(each.counts) for each, _ in runs]] * rounds
+@pytest.fixture
+def optimize_at_two_sizes(costs, monkeypatch):
+    """Takes the passes, and a function from a model's operator counts to their prices at the small size."""
 
-    monkeypatch.setattr(Session, "time_in_turns", time_in_turns)
-    samples = [{"t0": normal(1, 4, 40, 40)}, SAMPLES]
-    result = fuser.optimize(MODEL, passes=[respelling()], samples=samples)
+    def optimized(passes, prices_if_small):
+        def time_in_turns(runs, rounds):
+            is_small = all(array.size < 200 for array in runs[0][1].values())
+            prices = prices_if_small if is_small else lambda _: {"Clip": -0.9, "Max": -0.9}
+            return [[priced(**prices(each.counts))(each.counts) for each, _ in runs]] * rounds
+
+        monkeypatch.setattr(Session, "time_in_turns", time_in_turns)
+        return fuser.optimize(MODEL, passes=passes, samples=[{"t0": normal(1, 4, 40, 40)}, SAMPLES])
+
+    return optimized
+
+
+@pytest.mark.parametrize("default", [KEEP, "clip"])
+@pytest.mark.parametrize(("price_if_small", "expected"), [(0.9, "Clip"), (1.5, "Relu")])
+def test_a_choice_that_loses_badly_at_one_size_is_not_taken(
+    optimize_at_two_sizes, default, price_if_small, expected
+):
+    result = optimize_at_two_sizes([respelling(default)], lambda _: {"Clip": price_if_small, "Max": 2})
     assert op_counts(result.model) == {"Conv": 6, expected: 6}
+    assert not result.report.left_out
+
+
+def test_a_win_that_loses_at_one_size_only_on_the_whole_model_is_undone(optimize_at_two_sizes):
+    result = optimize_at_two_sizes(
+        [respelling()], lambda counts: {"Clip": 0.9 if counts["Conv"] < 6 else 1.5, "Max": 2}
+    )
+    assert op_counts(result.model) == op_counts(MODEL)
+    assert not result.report.left_out
+
+
+def test_a_pass_that_loses_at_one_size_is_left_out_alone(optimize_at_two_sizes):
+    @rule(Op("Conv", "x", "w"))
+    def add_bias(patch, x, w):
+        patch.require(len(patch.root.inputs) == 2)
+        return patch.op("Conv", x, w, [0.0] * 4)
+
+    passes = [respelling(asks=False), rule_pass("bias", "fuse", "", [add_bias])]
+    assert list(optimize_at_two_sizes(passes, lambda _: {"Max": 1.5}).report.left_out) == ["respell"]
+
+
+@pytest.mark.parametrize("disturbed", [0, 1, 2])
+def test_one_disturbed_timing_of_the_whole_model_undoes_no_win(costs, monkeypatch, disturbed):
+    compare, calls = timing.compare, count()
+
+    def disturbed_once(runtime, baseline, *arguments):
+        is_whole = sum(node.op_type == "Conv" for node in baseline.graph) == 6
+        costs.of = priced(Clip=3 if is_whole and next(calls) == disturbed else 0.5)
+        return compare(runtime, baseline, *arguments)
+
+    monkeypatch.setattr(timing, "compare", disturbed_once)
+    assert op_counts(optimize(respelling()).model) == {"Conv": 6, "Clip": 6}
 
 
 def test_choices_that_pay_only_together_are_taken_together(costs):
@@ -188,7 +238,8 @@ def test_choices_that_pay_only_together_are_taken_together(costs):
     assert op_counts(optimize(respelling()).model) == {"Conv": 6, "Clip": 6}
 
 
-def test_choices_are_timed_in_the_branch_that_the_samples_take(costs):
+@pytest.mark.parametrize("time_runs_out", [False, True])
+def test_choices_are_timed_in_the_branch_that_the_samples_take(costs, monkeypatch, time_runs_out):
     def branch(name):
         return f"g () => (float[N, 4, H, W] {name}) {{ {name}c = Conv(t0, w) {name} = Relu({name}c) }}"
 
@@ -198,11 +249,16 @@ def test_choices_are_timed_in_the_branch_that_the_samples_take(costs):
         w=normal(4, 4, 1, 1),
     )
     costs.of = priced(Clip=0.5)
+    if time_runs_out:
+        allow_one_race(monkeypatch)
     result = fuser.optimize(model, passes=[respelling()], samples=SAMPLES | {"flag": np.array(True)})
     branches = {
         each.name: [node.op_type for node in each.g.node] for each in result.model.graph.node[0].attribute
     }
     assert branches == {"then_branch": ["Conv", "Clip"], "else_branch": ["Conv", "Relu"]}
+    assert [note for note in result.report.notes if "choices" in note] == [
+        "These inputs gave no way to time 1 of 2 choices. They took their defaults."
+    ]
 
 
 def test_one_disturbed_timing_leaves_out_no_pass(costs, monkeypatch):

@@ -22,6 +22,7 @@ from fuser import (
     producer,
     rank,
     require,
+    size_of,
     sole_user,
 )
 
@@ -106,6 +107,11 @@ class Layer:
     def depthwise(x: Value, scale: Array, shift: Array | None = None) -> "Layer":
         """A scale and a shift for each channel, as a 1x1 Conv2d."""
         return Layer("Conv", x, scale.reshape(-1, 1, 1, 1), shift, groups=scale.size)
+
+    @staticmethod
+    def identity(x: Value) -> "Layer":
+        """The depthwise Conv2d that changes nothing. It takes an image into the blocked layout."""
+        return Layer.depthwise(x, np.ones(require(size_of(x, 1))))
 
     @staticmethod
     def stacked(layers: "list[Layer]") -> "Layer":

@@ -12,7 +12,7 @@ from fuser import Array, DataType, Patch, Value, dims, require, size_of
 from .layers import Layer
 from .nchwc import blocks, channels_of
 
-_SPARSE_STRIDE = 1024
+_SPARSE_STRIDE = 1024  # leaves one line of an image, which is enough to read a length from
 
 
 def depthwise_along(

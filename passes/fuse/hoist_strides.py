@@ -33,8 +33,7 @@ def hoist_strides(patch: Patch, x: Value) -> dict[Value, Value]:
         if work and all(dims(each) == dims(value) for each in work.inputs):
             replaced.extend(work.nodes)
             return work.build(patch, [subsampled(each, depth - 1) for each in work.inputs], per_channel)
-        picking = Layer.depthwise(value, np.ones(require(channels_of(value))))
-        return _with_strides(picking, np.array(strides)).build(patch)
+        return _with_strides(Layer.identity(value), np.array(strides)).build(patch)
 
     small = subsampled(x, _DEEPEST)
     require(any(node.op_type == "Conv" for node in replaced[len(readers) :]))

@@ -1,7 +1,5 @@
 """A residual sum is blocked only if both its terms are, and an unblocked one spoils every sum after it."""
 
-import numpy as np
-
 from fuser import Op, Patch, Value, dims, is_constant, producer, require, rule, rule_pass, users
 
 from ..common.layers import Layer
@@ -18,7 +16,7 @@ def skip_behind_conv(patch: Patch, y: Value, skip: Value) -> dict[Value, Value]:
     require(bool(convs) and feeds_conv(patch.root.outputs[0]))
     patch.take(*(layer.nodes[0] for layer in convs))
     patch.choose()
-    blocked = Layer.depthwise(skip, np.ones(channels)).build(patch)
+    blocked = Layer.identity(skip).build(patch)
     rebuilt = {layer.output: layer.build(patch, blocked) for layer in convs}
     return rebuilt | {patch.root.outputs[0]: patch.op("Add", rebuilt.get(y, y), blocked)}
 

@@ -15,7 +15,12 @@ def residual_into_gate(patch: Patch, x: Value, gate: Value) -> Value:
 
 @rule(Op("Mul", "x", "gate"))
 def gate_at_full_size(patch: Patch, x: Value, gate: Value) -> Value:
-    """x * gate = x * upsample(gate), since a Mul of equal shapes stays blocked"""
+    """x * gate = x * upsample(gate), since a Mul of equal shapes stays blocked
+
+    Only an upsampling by constant factors is blocked, so the size must be static. At a dynamic size these
+    measured slower than the plain Mul: gating with channels last, scaling the next Conv's weights instead,
+    and an identity Conv that re-enters the layout.
+    """
     _require_gate(x, gate)
     user = sole_user(patch.root.outputs[0])
     require(not (user and is_op(user, "Add") and x in user.inputs))  # see `residual_into_gate`

@@ -1,7 +1,5 @@
 """Clip and LeakyRelu stay blocked only when fused into a Conv, so those without one get one."""
 
-import numpy as np
-
 from fuser import Op, Patch, Value, producer, require, rule, rule_pass, sole_user
 
 from ..common.activations import Activation
@@ -18,7 +16,7 @@ def activation_behind_conv(patch: Patch, x: Value) -> Value:
     require(activation.nodes == (patch.root,) and follows_conv(x) and feeds_conv(activation.output))
     require(has_pixels(x) or has_pixels(activation.output))
     patch.choose()
-    return activation.build(patch, Layer.depthwise(x, np.ones(channels)).build(patch))
+    return activation.build(patch, Layer.identity(x).build(patch))
 
 
 PASS = rule_pass(

@@ -15,7 +15,7 @@ from ..common.polyphase import cropped, interleaved_pixels, measured
 _MOST_OUTPUTS = 8
 _SIDES = (1, 2, 4, 8, 16, 32)
 _LONE_BLOCK = 1.4  # the time of a product when a Conv has one block of outputs, over that with several
-_LEAST_GAIN = 1.4  # that pays for the shuffle
+_LEAST_GAIN = 1.4  # the factor in cost from which tiles pay for shuffling their pixels back
 
 Tile = tuple[int, ...]
 

@@ -19,6 +19,7 @@ def widen_groups(patch: Patch) -> dict[Value, Value]:
     require(channels_of(layer.x) and layer.groups > 1 and not layer.is_depthwise)
     require(patch.context.options.precision == "fp32")
     width = math.gcd(layer.inputs, layer.outputs) // layer.groups
+    # By block size: how many groups become one, and those counts that need no idle group.
     merged = {str(block): block // math.gcd(block, width) for block in blocks(patch) if width % block}
     even = {option: count for option, count in merged.items() if layer.groups % count == 0}
     channels = _paddable(layer) if even != merged else None
@@ -34,7 +35,7 @@ def widen_groups(patch: Patch) -> dict[Value, Value]:
 
 
 def _paddable(layer: Layer) -> ChannelGroup | None:
-    """The tensors that would get the idle channels too."""
+    """The tensors that must get idle channels if the layer gets idle groups, or None if one cannot."""
     try:
         require(layer.inputs == layer.outputs)
         return ChannelGroup.around(layer.output, layer.outputs, layer.axis, through=layer.nodes[0])

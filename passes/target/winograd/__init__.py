@@ -1,7 +1,7 @@
 """Winograd's minimal filtering (arXiv 1509.09308), for Convs that are wide enough to be bound by arithmetic.
 
-Products and transforms are all Convs, so they stay in onnxruntime's blocked layout. It comes this late since
-the other passes would only take them apart again.
+Products and transforms are all Convs, so they stay in onnxruntime's blocked layout. Batched MatMuls would
+leave it, and measured slower. The pass comes late since the others would take its Convs apart again.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ _NARROWEST = 32
 _NARROWEST_FOR_BOTH_AXES = 128
 """A second axis doubles the passes over memory, which fewer channels do not make up for."""
 _TILES = {"4": (4, 1), "4x2": (4, 2), "2x2": (2, 2)}
-"""The rows and columns of a tile, by option. Larger ones measured no faster."""
+"""The rows and columns of a tile, by option. Tiles of 6 rows, or of 4x4, measured no faster."""
 
 
 def winograd(patch: Patch) -> dict[Value, Value]:

@@ -1,4 +1,7 @@
-"""Runs a chain of Convs on the phases of its images, and interleaves those only where it must."""
+"""Runs a chain of Convs on the phases of its images, and interleaves those only where it must.
+
+A phase has the pixels at one position of every tile, as in `common/polyphase.py`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -26,6 +29,7 @@ class _Phased:
 
     phases: Grid
     origin: Value
+    """An earlier image that exists whole, and so can be measured at run time."""
     growth: tuple[int, ...]
     """How much higher and wider than `origin` it is, along the tiled axes."""
 
@@ -64,7 +68,7 @@ class TiledStage:
         declare(value)  # onnxruntime cannot infer the shape of a computed crop
         outside = set(value.consumers()).difference(self._chain.nodes)
         if any(is_op(user, *STAYS_BLOCKED) and not is_op(user, *POOLS) for user in outside):
-            return depthwise_along(image, 0, [1]).build(self._patch)  # only Convs and pools enter the layout
+            return Layer.identity(image).build(self._patch)  # only Convs and pools enter the layout
         return image
 
     def _edges(self, layer: Layer) -> list[tuple[int, int]]:
@@ -75,7 +79,11 @@ class TiledStage:
         return tuple(sum(pads) + 1 - layer.kernel[axis] for axis, pads in enumerate(self._edges(layer)))
 
     def _reads_phases(self, layer: Layer) -> bool:
-        """Whether its output fits into as many tiles, and its zero padding meets nothing past the end."""
+        """Whether the Conv can take its input as phases.
+
+        Its output must fit into as many tiles. Where it pads the end, the image must fill the last tile, or
+        it would read the arbitrary rest in place of zeros.
+        """
         if layer.x not in self._chain.steps or layer.x not in self._phased or max(self._growth(layer)) > 0:
             return False
         padded = (axis for axis, (_, after) in enumerate(self._edges(layer)) if after)
@@ -158,7 +166,11 @@ class TiledStage:
         return tiles is not None and tiles * self._tile[axis] == size_of(value, 2 + axis)
 
     def _lines_up(self, step: Elementwise) -> bool:
-        """Whether it saves interleaving, the inputs and their phases have one shape, and all stays finite."""
+        """Whether to do the step on each phase.
+
+        That pays if an input exists only as phases. Nothing may broadcast, and the arbitrary numbers past the
+        end must stay finite, since the next transform mixes them with real ones.
+        """
         if self._images.keys() >= set(step.inputs):
             return False
         if step.activation is None and is_op(step.nodes[0], "Div", "Pow"):
@@ -171,7 +183,7 @@ class TiledStage:
             if len(inputs) == 2 and len(step.nodes) == 1 and is_op(step.nodes[0], "Add"):
                 return summed(self._patch, *inputs)
             if step.activation and step.activation.kind in NEEDS_CONV:
-                inputs = (depthwise_along(inputs[0], 0, [1]).build(self._patch),)
+                inputs = (Layer.identity(inputs[0]).build(self._patch),)
             return step.build(self._patch, inputs, np.asarray)
 
         grids = [self._phased[value].phases for value in step.inputs]

@@ -47,7 +47,7 @@ def summed(patch: Patch, term: Term, base: Value | None = None) -> Value:
     """term + base"""
     if base is None:
         return term if isinstance(term, Value) else term.build(patch)
-    layer = depthwise_along(term, 0, [1]) if isinstance(term, Value) else term
+    layer = Layer.identity(term) if isinstance(term, Value) else term
     if not patch.supports("FusedConv", base.dtype, MICROSOFT):
         return patch.op("Add", summed(patch, term), base)
     (weights, bias), settings = layer.operands(patch, layer.x)

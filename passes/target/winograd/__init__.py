@@ -36,7 +36,7 @@ def winograd(patch: Patch) -> dict[Value, Value]:
 def _stage_at(conv: Node, context: Context) -> Chain | None:
     """A wide Conv with all those that only elementwise work and narrowing Convs separate from it."""
     first = Layer.of(conv)
-    if first is None or not _is_wide(first, context):
+    if first is None or first.x.graph is not conv.graph or not _is_wide(first, context):
         return None
 
     def belongs(layer: Layer) -> bool:

@@ -4,9 +4,11 @@ import re
 import numpy as np
 import pytest
 
+from fuser import Options
+from fuser.rewriting.pass_manager import select
 from tests.choices import assert_untouched, forced, rewritten_with, weight_shapes
 from tests.loaded import kernels, needs_blocked_layout
-from tests.support import normal, op_counts, parse
+from tests.support import assert_same_answers, normal, op_counts, parse, run_with_choices
 
 SAME = "Conv<pads=[1, 1, 1, 1]>"
 RESIDUAL = f"c = {SAME}(x, w, b) r = Relu(c) d = {SAME}(r, v) s = Add(d, x) y = Relu(s)"
@@ -111,6 +113,22 @@ def test_a_sum_may_broadcast_where_sizes_are_not_known_to_be_equal():
 )
 def test_other_convs_stay(geometry, size, weights):
     assert_untouched(stage(f"y = Conv<{geometry}>(x, w)", size, w=weights), "winograd")
+
+
+def test_in_a_branch_a_stage_starts_at_an_image_of_that_branch():
+    model = parse(
+        """(float[N, 32, H, W] x, bool flag) => (float[N, 32, A, B] y) { y = If<
+            then_branch = a () => (float[N, 32, A, B] d) { c = Conv(x, w) r = Relu(c) d = Conv(r, v) },
+            else_branch = b () => (float[N, 32, A, B] e) { e = Neg(x) }>(flag) }""",
+        w=normal(32, 32, 3, 3, seed=0) / 16,
+        v=normal(32, 32, 3, 3, seed=1) / 16,
+    )
+    options, offered = Options(), []
+    result, _ = run_with_choices(
+        model, select(["winograd"], options), options, lambda choice: offered.append(choice.key) or "4"
+    )
+    assert offered == ["winograd@d"]
+    assert_same_answers(model, result, {"x": normal(1, 32, 9, 7), "flag": np.array(True)})
 
 
 def test_skipping_the_layout_stage_skips_it_too():

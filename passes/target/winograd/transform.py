@@ -17,7 +17,7 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coa
 
 
 class Filter(NamedTuple):
-    """Taps along one axis, with the padding that keeps its length."""
+    """Taps along one axis, with the padding before and after it."""
 
     taps: Array
     pads: tuple[int, int]
@@ -47,7 +47,7 @@ def summed(patch: Patch, term: Term, base: Value | None = None) -> Value:
     """term + base"""
     if base is None:
         return term if isinstance(term, Value) else term.build(patch)
-    layer = depthwise_along(term, 0, [1]) if isinstance(term, Value) else term
+    layer = Layer.identity(term) if isinstance(term, Value) else term
     if not patch.supports("FusedConv", base.dtype, MICROSOFT):
         return patch.op("Add", summed(patch, term), base)
     (weights, bias), settings = layer.operands(patch, layer.x)

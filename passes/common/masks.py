@@ -1,7 +1,9 @@
 """The masks that hide tokens: from attention before a Softmax, and from pooling as a factor of zero."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -28,6 +30,11 @@ SILENCE = 1e8
 Scores that could make up for it are spaced further apart in float32 than a Softmax can resolve.
 """
 _LARGEST_BIAS = SILENCE / 1000
+_LONGEST_FORMULA = 32  # nodes in a row, between the scores and a product or a constant
+_KEEP_THE_BOUND = (
+    *("Abs", "Cast", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Neg", "Relu", "Reshape"),
+    *("Slice", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"),
+)
 
 
 @dataclass(frozen=True)
@@ -115,25 +122,45 @@ def _origins(value: Value) -> Iterator[Value]:
             seen.update(new)
 
 
-def _magnitude(value: Value) -> float:
-    """The largest absolute number in a float constant, and 0 for any other value."""
-    numbers = constant(value)
-    return 0 if numbers is None or numbers.dtype.kind != "f" else float(np.abs(numbers).max(initial=0))
-
-
 def _is_given(mask: Value) -> bool:
     """Whether the caller decides it, unlike a causal mask, which follows from the sizes."""
     return any(each.is_graph_input() for each in _origins(mask))
 
 
 def _can_silence(mask: Value) -> bool:
-    return any(_magnitude(each) >= SILENCE for each in _origins(mask))
+    """Whether it is made from a float constant as large as `SILENCE`."""
+    constants = (each for each in map(constant, _origins(mask)) if each is not None)
+    return any(each.dtype.kind == "f" and float(np.abs(each).max(initial=0)) >= SILENCE for each in constants)
 
 
 def _is_moderate(scores: Value) -> bool:
     """Whether they hold no second mask, which could silence the other keys and so bring a masked one back."""
-    return all(
-        is_op(each.producer(), *LINEAR, "Einsum")
-        or (constant(each) is not None and _magnitude(each) <= _LARGEST_BIAS)
-        for each in _origins(scores)
-    )
+
+    @cache
+    def bound(value: Value, depth: int) -> float:
+        return _bound(value, lambda each: bound(each, depth - 1)) if depth else math.inf
+
+    return bound(scores, _LONGEST_FORMULA) <= _LARGEST_BIAS
+
+
+def _bound(value: Value, bound_of: Callable[[Value], float]) -> float:
+    """A limit on the absolute numbers in a value, where a matrix product or a length counts as 1."""
+    node = value.producer()
+    if (numbers := constant(value)) is not None:
+        return float(np.abs(numbers.astype(np.float64)).max(initial=0))
+    if value.dtype == DataType.BOOL or is_op(node, *LINEAR, "Einsum", "Shape", "Sigmoid", "Tanh"):
+        return 1
+    if node is None or node.domain:
+        return math.inf
+    inputs = operands(node)
+    if node.op_type in _KEEP_THE_BOUND:
+        return bound_of(inputs[0])
+    if node.op_type in ("Concat", "Max", "Min", "Range", "Where"):
+        return float(np.max([bound_of(each) for each in inputs]))
+    if node.op_type in ("Add", "Sub", "Sum"):
+        return sum(map(bound_of, inputs))
+    if node.op_type == "Mul":
+        return math.prod(map(bound_of, inputs))
+    if node.op_type == "Div" and (divisor := scalar(inputs[1])):
+        return bound_of(inputs[0]) / abs(divisor)
+    return math.inf

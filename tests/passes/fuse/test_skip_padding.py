@@ -34,10 +34,14 @@ COMPUTED_MERGE = """batch# = Shape<end = 1>(x@)
     target# = Concat<axis = 0>(batch#, rest)
     merged# = Reshape(tokens#, target#)"""
 CONDITION = "wide = Unsqueeze(mask, middle)  hide = Equal(wide, zero)  show = Not(hide)"
-CAUSAL = """size = Shape<start = 1>(ids)
-    square = Concat<axis = 0>(size, size)
-    full = Expand(silence, square)
-    future = Trilu(full, one)"""
+SQUARE = "size = Shape<start = 1>(ids)  square = Concat<axis = 0>(size, size)"
+CAUSAL = f"{SQUARE}  full = Expand(silence, square)  future = Trilu(full, one)"
+SECOND_MASKS = {
+    "constant": "full = Expand(silence, square)  future = Trilu(full, one)",
+    "attribute": "full = ConstantOfShape<value = float[1] {-1e9}>(square)  future = Trilu(full, one)",
+    "logarithm": "full = Expand(unit, square)  past = Trilu<upper = 0>(full)  future = Log(past)",
+    "product": "full = Expand(mild, square)  part = Trilu(full, one)  future = Mul(part, large)",
+}
 
 FIRES = {
     "first token": {},
@@ -61,6 +65,14 @@ FIRES = {
         "head": "y = Gather<axis = 1>(last, minus_one)",
         "one": 1,
     },
+    "scaled, with a bias for the distance": {
+        "mask": f"""{ADDITIVE}  length = Shape(ids)  end = Gather(length, one)  places = Range(zero, end, one)
+            column = Unsqueeze(places, axis1)  apart = Sub(column, places)  far = Cast<to = 1>(apart)
+            slope = Mul(far, gentle)""",
+        "masking": "low# = Div(scores#, gentle)  near# = Add(low#, slope)  masked# = Add(near#, bias)",
+        "one": 1,
+        "gentle": -0.5,
+    },
     "gated": {
         "activation": """twice# = Concat<axis = 2>(biased#, up#)
             left#, right# = Split<axis = -1>(twice#)
@@ -78,11 +90,6 @@ STAYS = {
     "a norm over tokens": {"activation": "active# = Softmax<axis = 1>(biased#)"},
     "sequences are mixed": {"activation": "active# = Softmax<axis = 0>(biased#)"},
     "masked keys get a weight": {"guard": "weights# = Add(p#, unit)"},
-    "a second mask may bring them back": {
-        "mask": f"{ADDITIVE} {CAUSAL}",
-        "masking": "causal# = Add(scores#, future)  masked# = Add(causal#, bias)",
-        "one": 1,
-    },
 }
 
 
@@ -111,6 +118,18 @@ def test_answers_stay_for_every_mask(any_size, case):
 @pytest.mark.parametrize("case", STAYS)
 def test_stays_where_padded_rows_count(any_size, case):
     assert_untouched(encoder(**STAYS[case]), "skip-padding")
+
+
+@pytest.mark.parametrize("case", SECOND_MASKS)
+def test_stays_where_a_second_mask_may_bring_masked_keys_back(any_size, case):
+    """The third token sees only padding, so it attends to that."""
+    model = encoder(
+        "y = Gather<axis = 1>(last, two)",
+        mask=f"{ADDITIVE} {SQUARE} {SECOND_MASKS[case]}",
+        masking="causal# = Add(scores#, future)  masked# = Add(causal#, bias)",
+        **{"one": 1, "two": 2, "silence": -1e9, "mild": -1e4, "large": 1e5},
+    )
+    assert "NonZero" not in op_counts(forced(model, "skip-padding", feeds=[masked_feeds([[0, 0, 0, 1, 1]])]))
 
 
 def test_layers_see_only_the_live_tokens(any_size):

@@ -19,6 +19,7 @@ from fuser import (
     is_op,
     operand,
     operands,
+    optional_operand,
     producer,
     rank,
     require,
@@ -68,8 +69,9 @@ def add_mask(patch: Patch, condition: Value, scores: Value, where: Node, softmax
 def fill_mask_once(patch: Patch, mask: Value, cut: Node, kept: Array, hidden: Array, where: Node) -> Value:
     """where(slice(mask), a, b) = slice(where(mask, a, b)), so that the layers of a decoder share the Where"""
     require(kept.size == hidden.size == 1 and rank(mask) == rank(where.outputs[0]) == 4)
-    require(len(mask.consumers()) > 1 and argument(cut, "starts") == [0] and dims(operand(cut, 2)) == (1,))
-    require(not is_constant(operand(cut, 2)))  # a fixed part may be far smaller than the whole
+    ends = require(optional_operand(cut, 2))
+    require(len(mask.consumers()) > 1 and argument(cut, "starts") == [0] and dims(ends) == (1,))
+    require(not is_constant(ends))  # a fixed part may be far smaller than the whole
     require(not is_constant(mask) and is_op(sole_user(where.outputs[0]), "Add"))
     return patch.like(cut, patch.like(where, mask))
 

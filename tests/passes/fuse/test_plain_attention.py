@@ -133,3 +133,15 @@ def test_layers_share_the_filling_of_a_mask(fill, wheres):
     )
     feeds = {"x0": normal(1, 2, 3, 4), "x1": normal(1, 2, 3, 2), "mask": normal(1, 1, 3, 6) > 0}
     assert op_counts(forced(model, PASS, "shared-constants", feeds=[feeds]))["Where"] == wheres
+
+
+def test_a_slice_with_its_bounds_in_attributes_stays():
+    model = parse(
+        """(float[1,2,3,4] x, bool[1,1,3,6] mask) => (float[1,2,3,4] y, bool[1,1,3,6] z) {
+            m = Slice<starts=[0], ends=[4], axes=[3]>(mask)  b = Where(m, zero, lowest)
+            y = Add(x, b)  z = Not(mask) }""",
+        9,
+        zero=0.0,
+        lowest=LOWEST,
+    )
+    assert_untouched(model, PASS)

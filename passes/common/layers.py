@@ -26,6 +26,7 @@ from fuser import (
 )
 
 from .numerics import CANCELS_DIGITS, keeps_digits, require_digits
+from .tied import is_copy_of_table
 
 EXACT_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 """Rounding changed weights to a half type would cost more than an exact pass may."""
@@ -237,6 +238,10 @@ class Layer:
         )
         return self.response(shift)
 
+    def require_own_weights(self) -> None:
+        """Refuse if new weights in place of these would make the file much larger."""
+        require(not self.nodes or _may_be_changed(operand(self.nodes[0], 1)), "its weights are shared")
+
     def build(self, patch: Patch, x: Value | None = None) -> Value:
         x = x or self.x
         weights, settings = self.operands(patch, x)
@@ -259,7 +264,7 @@ class Layer:
         if original is not None and self.weights is self.stored:
             weights = original
         else:
-            require(original is None or _may_be_changed(original), "its weights are shared")
+            self.require_own_weights()
             weights = patch.constant(stored, dtype)
         needs_bias = self.bias_or_zeros.any() or (self.op_type == "Gemm" and patch.opset < 11)
         return (weights, patch.constant(self.bias_or_zeros, dtype) if needs_bias else None), settings
@@ -268,8 +273,9 @@ class Layer:
 def _may_be_changed(weights: Value) -> bool:
     """Whether a changed copy costs little. Branches share all their weights, so that copies would add up."""
     readers = [use.node for use in weights.uses()]
-    is_small = require(weights.const_value).size <= _LARGEST_COPY
-    return len(readers) == 1 or (is_small and len({node.graph for node in readers}) <= 1)
+    if require(weights.const_value).size <= _LARGEST_COPY:
+        return len({node.graph for node in readers}) <= 1
+    return len(readers) == 1 and not is_copy_of_table(weights)
 
 
 def why_no_layer(node: Node | None) -> str:

@@ -25,6 +25,7 @@ from fuser import (
 from ..common import elementwise
 from ..common.elementwise import Elementwise
 from ..common.layers import EXACT_TYPES, Layer
+from ..common.tied import transposes_of
 
 _LARGEST_TABLE = 1 << 22  # elements
 
@@ -79,6 +80,7 @@ def work_on_the_table(patch: Patch) -> Value:
         and len(table.uses()) == 1
         and require(constant(table)).size < _LARGEST_TABLE
     )
+    require(not transposes_of(table), "the table is also the weights of a layer")
     patch.take(*work.nodes, gather)
 
     def along_rows(array: Array) -> Array | None:

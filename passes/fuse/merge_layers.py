@@ -40,6 +40,8 @@ def merge_consecutive(patch: Patch) -> dict[Value, Value]:
     spatial = first if second.is_pointwise else second
     merged_size = second.outputs * first.inputs * math.prod(spatial.kernel)
     require(merged_size < first.weights.size + second.weights.size, "one layer would be more work than two")
+    for layer in (first, second):
+        layer.require_own_weights()
     if spatial is first:
         weights = np.tensordot(
             second.weights.reshape(second.outputs, -1).astype(np.float64), first.weights, 1

@@ -1,59 +1,26 @@
 """An embedding table that is stored a second time, transposed, as the weights of the output layer.
 
-onnxruntime folds the Transpose as it loads the model. The pass comes last, since those that change or
-quantize a layer need its weights as a constant.
+onnxruntime folds the Transpose as it loads the model. The pass comes last, since those that quantize
+a layer need its weights as a constant. Until then, nothing is folded into either copy of a large table.
 """
 
-import numpy as np
 import onnx_ir as ir
 
-from fuser import (
-    Context,
-    Model,
-    Pass,
-    Value,
-    constant,
-    dims,
-    graphs,
-    infer_model,
-    inherit,
-    is_constant,
-    is_op,
-    name_of,
-    rank,
-    require,
-)
+from fuser import Context, Model, Pass, Value, graphs, infer_model, inherit, name_of
 
-_SMALLEST = 2**12  # elements; less is not worth a node
+from ..common.tied import transposes_of
 
 
 def tie_weights(model: Model, context: Context) -> int:
     count = 0
     for graph in graphs(model.graph):
-        for table in list(filter(_is_table, graph.initializers.values())):
-            for weights in [each for each in graph.initializers.values() if _is_transpose(each, table)]:
+        for table in list(graph.initializers.values()):
+            for weights in transposes_of(table):
                 _derive(graph, weights, table)
                 count += 1
     if count:
         infer_model(model)
     return count
-
-
-def _is_table(value: Value) -> bool:
-    is_large = is_constant(value) and rank(value) == 2 and require(value.const_value).size >= _SMALLEST
-    return is_large and _is_looked_up(value)
-
-
-def _is_looked_up(value: Value) -> bool:
-    return any(is_op(node, "Gather") and index == 0 for node, index in value.uses())
-
-
-def _is_transpose(weights: Value, table: Value) -> bool:
-    fits = (weights.dtype, dims(weights)) == (table.dtype, require(dims(table))[::-1])
-    if not fits or not is_constant(weights) or weights.is_graph_output() or _is_looked_up(weights):
-        return False
-    columns, rows = require(constant(weights)), require(constant(table))
-    return all(map(np.array_equal, columns, rows.T))  # line by line, to stop at the first difference
 
 
 def _derive(graph: ir.Graph, weights: Value, table: Value) -> None:

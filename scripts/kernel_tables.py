@@ -54,6 +54,10 @@ def tensor_types(constraints: Mapping[str, Iterable[str]]) -> Types:
     }
 
 
+def schema_types(schema: Any) -> Types:
+    return tensor_types({each.type_param_str: each.allowed_type_strs for each in schema.type_constraints})
+
+
 def onnxruntime_kernels(provider: str) -> Iterator[Kernel]:
     schemas = defaultdict(list)
     for schema in registry.get_all_operator_schema():
@@ -64,7 +68,10 @@ def onnxruntime_kernels(provider: str) -> Iterator[Kernel]:
             for schema in schemas[kernel.domain, kernel.op_name]:
                 # A kernel with no last version serves its first alone.
                 if first <= schema.since_version <= (first if last == _OPEN_ENDED else last):
-                    yield schema, tensor_types(kernel.type_constraints)
+                    # A kernel may have types that its schema refuses. Only ONNX's schemas are checked later.
+                    types = tensor_types(kernel.type_constraints)
+                    allowed = schema_types(schema) if kernel.domain == "com.microsoft" else {}
+                    yield schema, {v: kinds & allowed.get(v, kinds) for v, kinds in types.items()}
 
 
 def openvino_kernels() -> Iterator[Kernel]:
@@ -85,8 +92,7 @@ def openvino_kernels() -> Iterator[Kernel]:
         except RuntimeError as error:  # any other complaint is about the probe's missing attributes
             if "No conversion rule" in str(error):
                 continue
-        allowed = tensor_types({c.type_param_str: c.allowed_type_strs for c in schema.type_constraints})
-        yield schema, {variable: kinds & OPENVINO_TYPES for variable, kinds in allowed.items()}
+        yield schema, {variable: kinds & OPENVINO_TYPES for variable, kinds in schema_types(schema).items()}
 
 
 def web_kernels() -> Iterator[Kernel]:

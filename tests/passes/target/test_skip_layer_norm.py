@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 import fuser
+from tests.choices import assert_untouched
 from tests.support import normal, ops, parse, random_feeds, rewritten
 
 PLAIN = "s = Add(x, skip) y = LayerNormalization<epsilon=0.01>(s, g, b)"
@@ -60,3 +62,8 @@ def test_a_norm_over_two_axes_is_not_offered():
     model = block("s = Add(x, skip) y = LayerNormalization<axis=1>(s, g)")
     result = fuser.optimize(model, passes="skip-layer-norm", target="cpu", verify=False, tune=False)
     assert not result.report.decisions
+
+
+def test_float64_has_a_kernel_that_no_model_can_load():
+    text = f"(double[5,5,8] x, double[5,5,8] skip) => (double[5,5,8] y) {{ {PLAIN} }}"
+    assert_untouched(parse(text, g=np.ones(8), b=np.ones(8)), "skip-layer-norm", target="cpu")

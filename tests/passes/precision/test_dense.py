@@ -225,3 +225,10 @@ def test_a_calibrated_plan_needs_its_samples(precision, tmp_path):
     assert fuser.optimize(model, samples=samples_for(model), plan=plan, tune=False).model == first.model
     with pytest.raises(fuser.InputError, match="--samples again"):
         fuser.optimize(model, plan=plan, tune=False)
+
+
+@pytest.mark.parametrize("metric", ["auto", "cosine", "top1", "kl"])
+def test_a_classifier_without_a_batch_axis(metric):
+    model = parse("(float[128] x) => (float[64] logits) { t = Tanh(x)  logits = MatMul(t, v) }", v=V)
+    result = optimized(model, samples_for(model), metric=metric, tolerance=1)
+    assert forms_of(result) and relative_error(model, result.model, random_feeds(model)) < 0.04

@@ -29,8 +29,8 @@ from fuser import (
 )
 
 from ..common.axes import carriers, rebuilt, spans
-from ..common.liveness import Liveness
-from ..common.masks import AttentionMask
+from ..common.liveness import Liveness, Reader
+from ..common.masks import AttentionMask, PoolingMask
 from ..common.packing import Packing
 from ..common.selections import Selection
 
@@ -57,8 +57,11 @@ def skip_padding(patch: Patch, softmax: Node) -> dict[Value, Value]:
     later = _downstream(nodes, packed)
     require(later.isdisjoint(masks), "a mask is computed from the layers that it would shorten")
     require(_pays(packed), "the layers are too small to pay for packing")
-    packing = Packing(patch, readers, _extents(packed, later))
+    extents = list(_extents(packed, later))
+    packing = Packing(patch, readers, extents)
     require(_hides_batch(changed, packing.grid[0]), "a result may have a smaller batch than the masks")
+    length = _common_length(extents, readers)
+    require(_hides_length(changed, liveness, length), "a result may have fewer tokens than the layers")
     return _rewrite(patch, nodes, packed, changed, packing)
 
 
@@ -141,25 +144,50 @@ def _hides_batch(changed: dict[Value, None], batch: int | str) -> bool:
         for user in value.consumers():
             if is_op(user, "Shape"):
                 own = require(dims(value))[0]
-                if _shows(user.outputs[0], own, changed) and not _has_batch(value, batch):
+                if _shows(user.outputs[0], own, changed) and not _is_as_long(value, 0, batch):
                     return False
             elif not all(y in changed for y in user.outputs):
                 result = value if Selection.of(user) else user.outputs[0]
-                if not _has_batch(result, batch):
+                if not _is_as_long(result, 0, batch):
                     return False
     return True
 
 
-def _has_batch(value: Value, batch: int | str) -> bool:
-    """Whether the first axis is broadcast from axes that together span the batch."""
-    pending, size = [(value, 0)], require(dims(value))[0]
+def _common_length(extents: Sequence[tuple[Value, int, int]], readers: Sequence[Reader]) -> int | str:
+    """The tokens of an unpacked tensor. An attention mask adds none, since it must fit the values."""
+    keys = [require(dims(each.value))[-1] for each in readers if isinstance(each, AttentionMask)]
+    pooled = (require(dims(each.value))[1] for each in readers if isinstance(each, PoolingMask))
+    lengths = [require(dims(value))[axis] for value, axis, along in extents if along == 1]
+    lengths += (each for each in pooled if not any(spans(key, each) for key in keys))
+    return broadcast_shapes((1,), *zip(lengths))[0]
+
+
+def _hides_length(changed: dict[Value, None], liveness: Liveness, length: int | str) -> bool:
+    """Whether no result shows that unpacking broadcasts a single token to that length."""
+
+    def shows(user: Node, value: Value, axis: int) -> bool:
+        if selection := Selection.of(user):
+            return selection.axis == axis and not selection.commutes_with_broadcasting
+        return is_op(user, "Shape") and _shows(user.outputs[0], require(dims(value))[axis], changed)
+
+    return all(
+        _is_as_long(value, axis, length)
+        for value in changed
+        for axis in liveness.ignored[value]
+        if any(shows(user, value, axis) for user in value.consumers())
+    )
+
+
+def _is_as_long(value: Value, axis: int, length: int | str) -> bool:
+    """Whether an axis is broadcast from axes that together span the length."""
+    pending, size = [(value, axis)], require(dims(value))[axis]
     seen = set(pending)
-    for source, axis in pending:
-        [size] = require(broadcast_shapes((size,), (require(dims(source))[axis],)))
-        if spans(size, batch):
+    for source, along in pending:
+        [size] = require(broadcast_shapes((size,), (require(dims(source))[along],)))
+        if spans(size, length):
             return True
         if node := source.producer():
-            earlier = ((operand(node, index), own) for index, own in carriers(node, axis).items())
+            earlier = ((operand(node, index), own) for index, own in carriers(node, along).items())
             pending += (new := [each for each in earlier if each not in seen])
             seen.update(new)
     return False

@@ -172,6 +172,12 @@ def test_results_from_before_attention_keep_their_batch(any_size, early, output)
     forced(model, "skip-padding", feeds=BROADCAST_FEEDS)
 
 
+def test_results_from_before_attention_keep_their_tokens(any_size):
+    """A mask along the queries broadcasts a single token."""
+    model = encoder(f"{FIRST_TOKEN}  z = Shape<start = 1>(q1)", "float[N, C] y, int64[2] z", middle=[1, 3])
+    forced(model, "skip-padding", feeds=[masked_feeds([[1, 0, 1], [1, 1, 0]], shape=(2, 1))])
+
+
 @pytest.mark.parametrize("case", FIRES)
 @pytest.mark.parametrize("merge", [{}, {"merge": COMPUTED_MERGE, "rest": [-1, WIDTH]}])
 def test_follows_the_other_passes(any_size, case, merge):

@@ -26,9 +26,12 @@ def with_last_token(model: ir.Model) -> ir.Model:
             "that scores each row of its embedding table"
         )
     narrowed = clone(model)
-    for index, value in enumerate(narrowed.graph.outputs):
-        if value.name in names:
-            _narrow(narrowed, narrowed.graph, index, names)
+    outputs = narrowed.graph.outputs
+    for value in dict.fromkeys(each for each in outputs if each.name in names):
+        first, *repeats = (index for index, each in enumerate(outputs) if each is value)
+        _narrow(narrowed, narrowed.graph, first, names)
+        for index in repeats:
+            outputs[index] = outputs[first]
     declared = DECLARED_SHAPES.get(model) or {}
     DECLARED_SHAPES.set(narrowed, {name: shape for name, shape in declared.items() if name not in names})
     infer_model(narrowed)

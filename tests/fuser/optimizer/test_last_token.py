@@ -67,6 +67,14 @@ def test_it_reaches_into_the_branches_of_a_merged_decoder():
     np.testing.assert_allclose(run(result.model, feeds)[0], run(model, feeds)[0][:, -1:], atol=1e-5)
 
 
+def test_logits_that_are_listed_twice_keep_their_name():
+    model = decoder()
+    model.graph.output.append(model.graph.output[0])
+    result = last_token(model, samples=FEEDS).model
+    assert [each.name for each in result.graph.output] == ["logits", "vt2", "logits"]
+    np.testing.assert_allclose(run(result, FEEDS[0])[2], run(model, FEEDS[0])[2][:, -1:], atol=1e-5)
+
+
 def test_another_kind_of_model_is_refused():
     with pytest.raises(fuser.InputError, match="--last-token needs a language model"):
         last_token(encoder())

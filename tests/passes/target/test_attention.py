@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from models.samples import SAMPLES
-from tests.support import op_counts, ops, parse, random_feeds, rewritten
+from tests.choices import forced
+from tests.support import normal, op_counts, ops, parse, random_feeds, rewritten
 
 SCALED = "p = MatMul(qh, kh) s = Div(p, three)"
 MASKED = "p = MatMul(qh, kh) d = Mul(three, p) s = Add(mask, d)"
@@ -98,3 +99,33 @@ def test_a_guarded_row_that_sees_nothing_is_zero(before, fused):
 def test_a_position_bias_and_a_mask(fused):
     model = attention("p = MatMul(qh, kh) b = Add(p, three) s = Add(b, mask)", "B,1,1,T")
     assert "MultiHeadAttention" in ops(fused(model, "attention", feeds=feeds_for(model)))
+
+
+def test_both_branches_of_a_merged_decoder():
+    """The queries are scaled outside the branches. Only one reads the cache, which may be empty."""
+
+    def branch(n, keys):
+        return f"""b{n} () => (float[B,S,2,4] y{n}) {{
+            k{n} = {keys}  t{n} = Transpose<perm=[0,1,3,2]>(k{n})  p{n} = MatMul(scaled, t{n})
+            s{n} = Add(p{n}, mask)  w{n} = Softmax(s{n})  h{n} = MatMul(w{n}, k{n})
+            y{n} = Transpose<perm=[0,2,1,3]>(h{n}) }}"""
+
+    model = parse(
+        f"""(float[B,2,S,4] q, float[B,2,S,4] k, float[B,2,P,4] past, float[B,1,S,T] mask, bool cached)
+            => (float[B,S,2,4] y) {{
+            scaled = Div(q, three)
+            y = If<then_branch = {branch(1, "Concat<axis=2>(past, k)")},
+                   else_branch = {branch(2, "Identity(k)")}>(cached) }}""",
+        three=3.0,
+    )
+    feeds = []
+    for cached, past in ((True, 4), (True, 0), (False, 0)):
+        mask = np.zeros((2, 1, 3, past + 3), np.float32)
+        mask[0, ..., :2] = mask[1, :, 0] = np.finfo(
+            np.float32
+        ).min  # left padding, and a row that sees nothing
+        tensors = {"q": normal(2, 2, 3, 4), "k": normal(2, 2, 3, 4, seed=0), "past": normal(2, 2, past, 4)}
+        feeds.append(tensors | {"mask": mask, "cached": np.array(cached)})
+    result = forced(model, "plain-attention", "attention", feeds=feeds, target="cpu")
+    for each in result.graph.node[-1].attribute:
+        assert "MultiHeadAttention" in {node.op_type for node in each.g.node}

@@ -44,8 +44,7 @@ def fuse_sum_and_norm(patch: Patch, x: Value, skip: Value, add: Node, norm: Node
         epsilon=argument(norm, "epsilon"),
     )
     patch.choose("fuse", default=KEEP)
-    wanted = {norm.outputs[0]: outputs[0]} | ({total: outputs[3]} if len(outputs) > 1 else {})
-    return {old: new for old, new in wanted.items()}
+    return {norm.outputs[0]: outputs[0]} | ({total: outputs[3]} if len(outputs) > 1 else {})
 
 
 PASS = rule_pass(

@@ -1,6 +1,7 @@
 """Tells what kind of samples the user gave, and has them read."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from fuser.samples.stored import Dataset, Stored
 from fuser.samples.texts import from_texts, takes_text
 
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
+_KINDS = (
+    "pictures such as JPEG or PNG, .txt files for a model of text, "
+    "or in the folder itself .npz files, .npy files or test_data_set_N folders"
+)
 
 
 def find(
@@ -52,13 +57,17 @@ def find(
     if len(pictures) > len(arrays):  # then arrays that do not fit are labels or the like
         options.refuse(["tokenizer"], "is for text, and these samples are pictures")
         return from_pictures(pictures, most.files, model, options)
-    if arrays or not is_folder:
-        return _of_arrays(arrays or [stored.numpy_file(path, inputs)], options)
+    if not is_folder:
+        arrays = [stored.numpy_file(path, inputs)]
+        arrays[0].peek()  # a file of another kind is the fault to name, and not an option that goes with it
+    if arrays:
+        return _of_arrays(arrays, options)
     if pickles := [each for each in files if suffix(each) in _PICKLES]:
         raise InputError(f"{pickles[0]}: {stored.PICKLED}")
+    kinds = ", ".join(kind for kind, _ in Counter(filter(None, map(suffix, files))).most_common(3))
     raise InputError(
-        f"{path}: no samples here; expected pictures, .npz or .npy files, test_data_set_N folders, or .txt "
-        "files for a model of text. --preprocess reads any other kind"
+        f"{path}: no samples here{kinds and f', only {kinds} files'}; expected {_KINDS}. "
+        "--preprocess reads any other kind"
     )
 
 

@@ -29,7 +29,7 @@ PICTURE_FORMATS = {
     **dict.fromkeys((".ppm", ".pgm", ".pbm", ".pnm"), "PPM"),
     **{".bmp": "BMP", ".gif": "GIF", ".webp": "WEBP", ".avif": "AVIF", ".jp2": "JPEG2000", ".tga": "TGA"},
 }
-"""Pillow's names, by suffix. It knows more, but those are documents and data, or start other programs."""
+"""The formats that are read, by suffix. Pillow's others hold documents or data, or start other programs."""
 
 _THREADS = 4
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -71,7 +71,7 @@ class _PictureInput:
         return cls(value, axes, sizes)
 
     def arranged(self, pixels: Array) -> Array:
-        """A batch in NHWC, in the input's own layout."""
+        """Transpose a batch from NHWC to the input's own layout."""
         kept = [axis for axis in "NHWC" if axis in self.axes]
         squeezed = pixels.squeeze(tuple(at for at, axis in enumerate("NHWC") if axis not in kept))
         return np.ascontiguousarray(squeezed.transpose([kept.index(axis) for axis in self.axes]))
@@ -138,7 +138,7 @@ def _with_options(processor: ImageProcessor, options: Options, target: _PictureI
 
 
 def _settled(configured: Geometry | None, options: Options, target: _PictureInput) -> Geometry:
-    """The model's sizes and the options, over the configuration's."""
+    """The configured geometry, overridden by the sizes that the model fixes and by the options."""
     geometry, (height, width) = configured or Geometry(), map(target.sizes.get, "HW")
     if height and width:
         geometry = replace(geometry, size=(height, width))
@@ -176,23 +176,30 @@ def _pixels(
             stored = file.height, file.width
             side = max(max(_final_size(each, geometry, target)) for each in (stored, stored[::-1]))
             file.draft(None, (math.ceil(side * max(geometry.margin)) * _DRAFT_FACTOR,) * 2)
-            ImageOps.exif_transpose(file, in_place=True)
+            _turn_upright(file)
             image = _in_mode(file, _MODES[target.sizes["C"]])
         size = _final_size((image.height, image.width), geometry, target)
         if math.prod(size) * len(image.mode) * 4 > SAMPLE_BYTES:
-            raise InputError(f"{path}: at {spelled(size)} it is past the limit of {SAMPLE_BYTES:,} bytes")
+            raise ValueError(f"at {spelled(size)} it is past the limit of {SAMPLE_BYTES:,} bytes")
         return np.atleast_3d(np.asarray(_resized(image, size, geometry, resample)))
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: the picture is too large ({error})") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: the file is damaged, or not a picture in a common format") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:  # all Pillow's
-        reason = getattr(error, "strerror", None) or error
+    except Exception as error:  # Pillow's decoders raise every kind
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"{path}: the picture cannot be read ({reason})") from error
 
 
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    image.getexif()  # it keeps the tags that it has read
+    image.info.pop("exif", None)  # or Pillow would write them back, and fail on one of an odd type
+    ImageOps.exif_transpose(image, in_place=True)
+
+
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """With 8 bits to a channel, and on white where it is transparent."""
+    """Convert to a mode of 8 bits per channel, on white where the picture is transparent."""
     if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
         numbers, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
         if not 0 <= numbers.min() <= numbers.max() <= white:
@@ -214,7 +221,7 @@ def _final_size(size: Size, geometry: Geometry, target: _PictureInput) -> Size:
 
 
 def _scaled(size: Size, factor: float) -> Size:
-    """Rounded down, as transformers and torchvision do."""
+    """Scale a size and round it down, as transformers and torchvision do."""
     height, width = (max(1, int(side * factor + 1e-6)) for side in size)
     return height, width
 

@@ -1,6 +1,7 @@
 """Finds the user's files, and picks from them where there are many."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
@@ -14,35 +15,42 @@ from fuser.text import counted
 
 T = TypeVar("T")
 _STRAY_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
-_STRAY_STEMS = {"readme", "license", "licence"}
+_NOTICES = re.compile(r"(readme|licen[cs]e)(\.(txt|md|rst))?")
 
 
 class Amounts(NamedTuple):
-    """How much is picked at most: pictures or a function's samples, an encoder's lines, and a decoder's."""
+    """The most that is picked of each kind of samples."""
 
     files: int
+    """Pictures, or results of `--preprocess`."""
     lines: int
+    """Of text, for an encoder."""
     prompts: int
+    """Lines of text, for a decoder."""
 
 
 ENOUGH = Amounts(files=128, lines=256, prompts=32)
 """To calibrate on, and to judge by."""
 FEW = ENOUGH._replace(files=16, prompts=1)
-"""Where only the first sample runs. Lines cost nothing, and their number sets the size of a batch."""
+"""For a profile, which runs only the first sample. All lines stay, since their number sets the batch size."""
 
 
 def files_under(folder: Path) -> list[str]:
     """The files in a folder and its sub-folders, in order, but for hidden ones and the usual strays."""
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=_unreadable):
-        folders[:] = (name for name in folders if not _is_stray(name))
-        found += [os.path.join(parent, name) for name in names if not _is_stray(name)]
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=_unreadable, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # links may lead in a circle
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _is_stray(name))
+        wanted = (name for name in names if not _is_stray(name) and not _NOTICES.fullmatch(name.lower()))
+        found += [os.path.join(parent, name) for name in wanted]
     return sorted(found)
 
 
 def _is_stray(name: str) -> bool:
-    name = name.lower()
-    return name.startswith(".") or name in _STRAY_NAMES or name.partition(".")[0] in _STRAY_STEMS
+    return name.startswith(".") or name.lower() in _STRAY_NAMES
 
 
 def _unreadable(error: OSError) -> NoReturn:

@@ -29,7 +29,9 @@ T = TypeVar("T")
 UNNAMED = "arr_0"
 """What numpy calls an array that was saved without a name."""
 PICKLED = "it holds pickled objects, which are never loaded; save plain arrays with numpy.savez"
-_UNKNOWN = "not a .npz or .npy file, a picture or a .txt file; --preprocess reads any other kind"
+_UNKNOWN = (
+    "not a .npz, .npy or .txt file, or a picture such as JPEG or PNG; --preprocess reads any other kind"
+)
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,12 @@ def _item(feeds: Sequence[Any], index: int) -> Mapping[str, Any]:
 
 
 def as_feed(label: str, feed: Any) -> dict[str, Any]:
-    if not isinstance(feed, Mapping | np.ndarray):
+    """A dict of arrays by name. A lone array, or a tensor of another library, is named `UNNAMED`."""
+    if isinstance(feed, Mapping):
+        return dict(feed)
+    if not hasattr(feed, "__array__"):
         raise InputError(f"{label}: expected a dict from input names to arrays, not a {type(feed).__name__}")
-    return dict(feed) if isinstance(feed, Mapping) else {UNNAMED: feed}
+    return {UNNAMED: feed}
 
 
 def in_folder(folder: Path, inputs: Sequence[ir.Value]) -> list[Stored]:

@@ -71,6 +71,10 @@ def _for_encoder(
     tokenizer = Tokenizer(model, options, inputs.length, _LONGEST_TEXT)
     lines, total = _picked_lines(files, most)
     rows = _encoded(lines, tokenizer)
+    if inputs.length and (needed := max(map(len, rows.values()))) > inputs.length:
+        raise InputError(
+            f"a length of {inputs.length} is too short for text: the tokenizer adds {needed} special tokens"
+        )
     # Without a mask, padding would change the answers.
     size = inputs.batch or (
         min(max(len(rows) // _ENOUGH_BATCHES, 2), _LARGEST_BATCH) if inputs.has_mask else 1

@@ -1,5 +1,6 @@
 import io
 import json
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,16 @@ def test_a_picture_is_turned_upright(name):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     save(name, stripes().transpose(Image.Transpose.ROTATE_90), exif=exif)
+    np.testing.assert_allclose(pixels(resize="stretch")[6, [1, 6, 10]], [RED, GREEN, BLUE], atol=12)
+
+
+def test_an_odd_exif_tag_does_not_keep_a_picture_from_turning():
+    orientation, resolution_as_text = (
+        struct.pack("<HHII", 274, 3, 1, 6),
+        struct.pack("<HHI4s", 282, 2, 3, b"72"),
+    )
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    save("a.jpg", stripes().transpose(Image.Transpose.ROTATE_90), exif=exif)
     np.testing.assert_allclose(pixels(resize="stretch")[6, [1, 6, 10]], [RED, GREEN, BLUE], atol=12)
 
 
@@ -171,6 +182,31 @@ def test_folders_are_searched_and_strays_ignored():
     assert [feeds["x"][0, 0, 0] for feeds in found.feeds] == [0, 1, 2]
     assert samples("uint8[4, 4, 3]", max_samples=2).describe() == "2 of 3 pictures (crop to 4x4)"
     assert samples("uint8[4, 4, 3]", "photos/a.png").describe() == "1 picture (crop to 4x4)"
+
+
+def test_linked_folders_are_searched_once():
+    save("cats/a.png", plain())
+    Path("photos/cats/circle").symlink_to("..")
+    Path("chosen").mkdir()
+    for name in ("first", "again"):
+        Path("chosen", name).symlink_to("../photos/cats")
+    assert samples("uint8[4, 4, 3]", "chosen").describe().startswith("1 picture")
+
+
+def test_a_picture_of_a_licence_is_no_stray():
+    for name in ("license/a.png", "licence.001.png"):
+        save(name, plain())
+    assert samples("uint8[4, 4, 3]").describe().startswith("2 pictures")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("photos", r"only \.heic files"), ("photos/a.HEIC", r"a\.HEIC: not a .*--preprocess")],
+)
+def test_a_format_that_is_not_read_is_named(given, message):
+    save("a.HEIC", plain(), format="PNG")
+    with pytest.raises(InputError, match=message):
+        samples("float[4, 4, 3]", given, **RAW)
 
 
 def encoded(kind):

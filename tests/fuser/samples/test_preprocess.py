@@ -61,6 +61,14 @@ def test_a_function_gives_any_number_of_samples_for_a_file():
     ]
 
 
+def test_a_function_may_return_another_librarys_tensor():
+    class Tensor:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([3.0, 4.0])
+
+    assert fed(samples(lambda _: Tensor(), "clips/0.dat")) == [[[3, 4]]]
+
+
 def test_an_endless_generator_that_reuses_its_array():
     def windows(_):
         window = np.zeros((1, 1), np.float32)

@@ -150,6 +150,8 @@ def test_text_feeds_a_decoder_that_is_cut_to_its_last_token(command):
         (encoder(), b"w7", {"tokenizer": "lines.txt"}, "lines.txt: .*not the JSON of a tokenizer"),
         (encoder("decoder_input_ids"), b"w7", {}, "cannot feed the input 'decoder_input_ids'.*--preprocess"),
         (parse("(float[N] x) => (float[N] y) { y = Relu(x) }"), b"w7", {}, "cannot feed the input 'x'"),
+        (encoder(), b"w7", {"shape": "input_ids=1x1"}, "a length of 1 is too short for text"),
+        (encoder(), b"w7", {"given": "model.onnx", "tokenizer": "."}, "model.onnx: not a .npz"),
         (decoder(length=8), b"w7", {}, "'input_ids' is fixed"),
     ],
 )

@@ -13,6 +13,7 @@ from fuser.errors import InputError, RunError
 from fuser.files import as_stored, stored_bytes
 from fuser.graph.names import with_named_nodes
 from fuser.optimizer.drafts import WORTH_ADVISING, draft, gain
+from fuser.optimizer.prepare import prepare
 from fuser.options import Options
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes, select
@@ -33,7 +34,9 @@ def add_remedies(model: ir.Model, causes: Sequence[Cause], milliseconds: float, 
     """Give each cause the passes or the option that help, with the speedup. A run takes `milliseconds`."""
     curable, options = [cause for cause in causes if cause.kind in _CURABLE], list[_Option]()
     for cause in causes:
-        if cause.kind == "weights-as-inputs":
+        if cause.kind == "weights-as-inputs" and context.samples.has_frozen_weights:
+            curable.append(cause)
+        elif cause.kind == "weights-as-inputs":
             options.append((cause, "--freeze-weights", {"freeze_weights": True}))
         elif cause.kind == "arithmetic" and not precisions_of(model):
             if stored_bytes(model) <= _LARGEST_INT8_DRAFT:
@@ -49,10 +52,11 @@ def _time_remedies(
     model: ir.Model, curable: Sequence[Cause], options: Sequence[_Option], context: Context
 ) -> None:
     feeds, optimized = context.samples.feeds[0], with_named_nodes(model)
+    prepare(optimized, context.options, context.samples, 0, [])
     helpers = _passes_against(curable, optimized, context)
     speedup = gain(context, as_stored(model), optimized, feeds)
     for cause, names in zip(curable, helpers, strict=True):
-        if names and speedup > _WORTH_OPTIMIZING:
+        if (names or cause.kind == "weights-as-inputs") and speedup > _WORTH_OPTIMIZING:
             cause.passes, cause.speedup = names, speedup
     for cause, option, changes in options:
         context.progress(f"estimating the gain of {option}")
@@ -67,17 +71,21 @@ def _time_remedies(
 
 def _passes_against(causes: Sequence[Cause], model: ir.Model, context: Context) -> list[list[str]]:
     """Run the default pipeline on `model` itself. Returns, for each cause, the passes that shrank it."""
+
+    def extent() -> dict[tuple[str, str], int]:
+        loaded = KernelProfile([], loaded_graph(context.runtime, model))
+        return _extent(structural_causes(model, loaded, context.target))
+
     left = _extent(causes)
+    if context.samples.has_frozen_weights:  # what that has cured is no pass's merit
+        start = extent()
+        left = {key: start.get(key, 0) for key in left}
     helpers: dict[tuple[str, str], dict[str, None]] = {key: {} for key in left}
 
     def watched(original: Pass) -> Pass:
         def run(model: ir.Model, context: Context) -> int:
             if (rewrites := original.run(model, context)) and any(left.values()):
-                now = _extent(
-                    structural_causes(
-                        model, KernelProfile([], loaded_graph(context.runtime, model)), context.target
-                    )
-                )
+                now = extent()
                 for key in left:
                     if now.get(key, 0) < left[key]:
                         left[key], helpers[key][original.name] = now.get(key, 0), None
@@ -90,4 +98,5 @@ def _passes_against(causes: Sequence[Cause], model: ir.Model, context: Context) 
 
 
 def _extent(causes: Iterable[Cause]) -> dict[tuple[str, str], int]:
+    """The number of nodes that each cause affects, by its kind and operator."""
     return {(cause.kind, cause.operator): len(cause.nodes) for cause in causes}

@@ -167,7 +167,7 @@ def profile(
 
     with terminal.progress() as progress:
         found = profiling.profile(model, progress=progress, **_keywords(context, ("model", "top", "json")))
-    terminal.show(to_json(found) if json else views.profile(found, top))
+    terminal.show(to_json(found) if json else views.profile(found, top, target))
 
 
 @app.command()

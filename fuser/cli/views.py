@@ -32,7 +32,7 @@ def comparison(found: Comparison) -> View:
     yield _facts(summary.comparison_facts(found))
 
 
-def profile(found: Profile, top: int) -> View:
+def profile(found: Profile, top: int, target: str | None) -> View:
     def spent(milliseconds: float) -> tuple[str, str]:
         return f"{milliseconds:.3f}", f"{milliseconds / (found.milliseconds or 1):.1%}"
 
@@ -44,7 +44,7 @@ def profile(found: Profile, top: int) -> View:
     nodes = [(node.node, node.operator, *spent(node.milliseconds)) for node in found.nodes[:top]]
     yield from (line(), table(nodes, ("Node", "Operator", "ms", "Share"), numbers=[2, 3]))
     for cause in found.causes:
-        yield from (line(), _facts(_cause_facts(cause, found.milliseconds)))
+        yield from (line(), _facts(_cause_facts(cause, found.milliseconds, target)))
 
 
 def inspection(found: Inspection) -> View:
@@ -77,7 +77,7 @@ def _facts(facts: Iterable[Fact]) -> RenderableType:
     return table((line(fact.label, "bold"), line(fact.text, "yellow" * fact.warning)) for fact in facts)
 
 
-def _cause_facts(cause: Cause, total: float) -> Iterator[Fact]:
+def _cause_facts(cause: Cause, total: float, target: str | None) -> Iterator[Fact]:
     yield Fact("Cause", cause.text)
     if cause.milliseconds:
         yield Fact("Cost", f"{milliseconds_text(cause.milliseconds)}, {cause.milliseconds / total:.1%}")
@@ -85,9 +85,10 @@ def _cause_facts(cause: Cause, total: float) -> Iterator[Fact]:
         more = len(cause.nodes) - _NAMES_SHOWN
         yield Fact("Nodes", ", ".join(cause.nodes[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0))
     if cause.speedup:
-        how = f" {cause.option}" if cause.option else f", through {', '.join(cause.passes)}"
+        command = " ".join(filter(None, ["fuser optimize", target and f"--target {target}", cause.option]))
+        how = f", through {', '.join(cause.passes)}" if cause.passes else ""
         caveat = cause.condition and f", {cause.condition}"
-        yield Fact("Helps", f"fuser optimize{how}: about {cause.speedup:.2f}x in all{caveat}")
+        yield Fact("Helps", f"{command}{how}: about {cause.speedup:.2f}x in all{caveat}")
 
 
 def _port(port: Port) -> str:

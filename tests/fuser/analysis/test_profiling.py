@@ -144,6 +144,27 @@ def test_weights_that_are_inputs():
     assert [cause.option for cause in causes_of(model, "weights-as-inputs")] == ["--freeze-weights"]
 
 
+def test_what_freezing_gains_by_default_is_no_merit_of_an_option_or_a_pass(command):
+    weights = {f"w{index}": normal(16, 16, 1, 1, seed=index) / 4 for index in range(8)}
+    inputs = ", ".join(f"float[16,16,1,1] {name}" for name in weights)
+    layers = " ".join(
+        f"c{index} = Conv(x{index}, w{index})  x{index + 1} = Identity(c{index})" for index in range(8)
+    )
+    model = parse(f"(float[1,16,8,8] x0, {inputs}) => (float[1,16,8,8] x8) {{ {layers} }}", **weights)
+    onnx.save(model, "in.onnx")
+    helps = [
+        line.split(maxsplit=1)[1]
+        for line in command("profile", "in.onnx").out.splitlines()
+        if "Helps" in line
+    ]
+    assert helps == ["fuser optimize: about 2.00x in all"]
+
+
+def test_advice_names_the_target_that_it_was_timed_for(command):
+    onnx.save(DENSE, "in.onnx")
+    assert "optimize --target cpu --precision int8:" in command("profile", "in.onnx", "--target", "cpu").out
+
+
 def test_nodes_that_fell_back_to_the_cpu():
     nodes = [
         causes.NodeTime("a", "Conv", "CUDAExecutionProvider", 1),

@@ -80,6 +80,8 @@ class Options:
         if not self.time_limit >= 0:
             raise InputError("--time-limit must be a number of seconds")
         TARGETS[self.target].check_precision(self.precision)
+        if self.target == "web":
+            self.refuse(["custom_ops"], "cannot go with --target web: WebAssembly loads no shared library")
         if self.threads is not None and self.threads < 1:
             raise InputError("--threads must be at least 1")
         if self.strict and not self.verify:

@@ -17,7 +17,7 @@ from fuser.reporting.report import OperatorTime
 from fuser.rewriting.context import Context
 from fuser.runtime import Feeds, Runtime, cpu_name, typed_for
 from fuser.runtime.profiling import KernelProfile, NodeTime, kernel_profiles
-from fuser.samples import Samples
+from fuser.samples import Sample, Samples
 from fuser.samples.selection import FEW
 from fuser.targets import TARGETS
 
@@ -47,7 +47,10 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
     try:
         (traced,) = kernel_profiles(runtime, loaded, samples.feeds[:1])
     except RunError as error:
-        raise InputError(f"{label(model)}: it does not run here: {error}") from error
+        where = (
+            f", on {first.label}" if samples.real and isinstance(first := samples.feeds[0], Sample) else ""
+        )
+        raise InputError(f"{label(model)}: it does not run here{where}: {error}") from error
     causes = find_causes(loaded, traced, runtime)
     milliseconds = sum(node.milliseconds for node in traced.nodes)
     add_remedies(original, causes, milliseconds, Context(options, runtime, samples, progress))
@@ -59,7 +62,7 @@ def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: A
         operators=_by_operator(traced),
         nodes=traced.nodes,
         causes=causes,
-        notes=[runtime.substitution] if runtime.substitution else [],
+        notes=list(filter(None, [runtime.substitution, samples.timing_note()])),
     )
 
 

@@ -91,8 +91,9 @@ class StageLog:
         self._printed: dict[str, float] = {}
 
     def step(self, text: str) -> None:
-        stage, _, name_of_pass = text.partition(": ")
-        self._step = f"{stage} passes" if name_of_pass else text
+        """Take a line of progress. A pass reports "stage: name", and counts as its stage."""
+        stage = text.partition(" ")[0]
+        self._step = f"{stage[:-1]} passes" if stage.endswith(":") else text
         self.write()
 
     def write_until(self, done: threading.Event) -> None:

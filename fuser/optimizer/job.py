@@ -89,6 +89,7 @@ class Job:
         report.after = _size(build.model)
         report.passes, report.decisions = build.context.records, build.context.decisions.made
         remarks = [*verdict.notes, self.runtime.substitution, *build.context.notes]
+        remarks += [self.samples.timing_note()] if report.latency else []
         report.notes += [*filter(None, remarks), *self.runtime.warnings(build.model)]
         if advise and report.latency and self._options.verify and not self._plan:
             Adviser(self.original, build, self._account, report).advise(deadline - time.perf_counter())

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from fuser.reporting.report import Report
 from fuser.rewriting.context import PassRecord
 from fuser.runtime.timing import Latency
-from fuser.targets import TARGETS
 from fuser.text import bytes_text, counted, milliseconds_text
 from fuser.verify.comparison import Comparison
 from fuser.verify.verdict import Verification
@@ -31,10 +30,9 @@ def report_facts(report: Report) -> Iterator[Fact]:
     yield Fact("Size", f"{bytes_text(report.before.bytes)} -> {bytes_text(report.after.bytes)}")
     if report.latency:
         yield Fact("Latency", f"{_latency(report.latency)} on {report.cpu}")
-    if active_passes(report) and (target := TARGETS[report.options.get("target", "onnx")]).channel_blocks:
-        yield Fact(
-            "Target", f"{target.name}: shaped for x86 CPUs, not for ARM or for browsers (--target web)"
-        )
+    if active_passes(report) and any(record.stage == "layout" for record in report.passes.values()):
+        others = "not for ARM (--skip layout) or for browsers (--target web)"
+        yield Fact("Target", f"{report.options.get('target', 'onnx')}: shaped for x86 CPUs, {others}")
     if report.inputs:
         yield Fact("Inputs", report.inputs)
     yield _answers(report.verification)
@@ -74,7 +72,8 @@ def comparison_facts(found: Comparison) -> Iterator[Fact]:
     if found.latency:
         yield Fact("Latency", f"{_latency(found.latency)} on {found.cpu}")
     if not found.fast_enough:
-        yield Fact("Too slow", f"a speedup of {found.min_speedup:g}x was required", warning=True)
+        label = "Too slow" if found.latency else "Not timed"
+        yield Fact(label, f"a speedup of {found.min_speedup:g}x was required", warning=True)
     for note in found.notes:
         yield Fact("Note", note)
 

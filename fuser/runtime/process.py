@@ -103,9 +103,7 @@ class Worker:
 
 
 def _readable(message: str) -> str:
-    text = " ".join(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message).split())[:400]
-    is_unknown = "is not a registered function/op" in text
-    return f"{text} (--custom-ops loads a library of operators)" if is_unknown else text
+    return " ".join(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message).split())[:400]
 
 
 def _cause(code: int) -> str:

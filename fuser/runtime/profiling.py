@@ -84,13 +84,12 @@ def _load(
     if runtime.provider == CPU:
         attributes["optimized_model_filepath"] = str(loaded)
     session = runtime.load(model, timed=True, attributes=attributes, entries=entries)
-    if (
-        runtime.provider == WEB
-    ):  # it cannot write files, but optimizes and names nodes as the CPU provider does
+    if runtime.provider == WEB:
+        # It cannot write files, but optimizes and names nodes as the CPU provider does.
         return session, loaded_graph(replace(runtime, provider=CPU), model)
-    return session, onnx.load(
-        loaded, load_external_data=False
-    ).graph if loaded.exists() else onnx.GraphProto()
+    if not loaded.exists():
+        return session, onnx.GraphProto()
+    return session, onnx.load(loaded, load_external_data=False).graph
 
 
 def _microseconds(events: list[dict[str, Any]]) -> dict[tuple[str, str, str], list[int]]:

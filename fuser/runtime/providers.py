@@ -39,7 +39,7 @@ class Runtime:
     def for_target(
         cls, target: Target, threads: int | None, custom_ops: Sequence[PathLike] = ()
     ) -> "Runtime":
-        sentence = _substitution(target)
+        sentence = _substitution(target, threads)
         return cls(
             CPU if sentence else target.provider, threads, sentence, target, custom_libraries(custom_ops)
         )
@@ -62,7 +62,21 @@ class Runtime:
 
         A model that the CPU provider cannot load in the target's place is emulated.
         """
-        settings["libraries"] = self.libraries
+        try:
+            return self._open(model, optimized, expose, timed, settings | {"libraries": self.libraries})
+        except RunError as error:
+            if "is not a registered function/op" in str(error) and self.target.provider != WEB:
+                raise RunError(f"{error} (--custom-ops loads a library of operators)") from error
+            raise
+
+    def _open(
+        self,
+        model: ir.Model | Path,
+        optimized: bool,
+        expose: Sequence[str],
+        timed: bool,
+        settings: dict[str, Any],
+    ) -> Session:
         if self.substitution and isinstance(model, ir.Model) and needs_emulation(model):
             return EmulatedSession(model, Settings(optimized=False, threads=self.threads, **settings), expose)
         if (self.provider, self.target.provider) == (CPU, WEB):
@@ -126,10 +140,10 @@ class Runtime:
         return sorted({node.op_type for node in nodes if native.runs(node) and not self.target.runs(node)})
 
 
-def _substitution(target: Target) -> str:
+def _substitution(target: Target, threads: int | None) -> str:
     """A sentence on why the CPU provider takes the target's place, or nothing if it need not."""
     if target.provider == WEB:
-        reason, how = why_no_web(), "checked on the CPU provider without its layout optimizations"
+        reason, how = why_no_web(threads), "checked on the CPU provider without its layout optimizations"
     else:
         reason, how = "" if target.is_cpu else why_missing(target.provider), "evaluated on the CPU"
     return reason and f"The model was not run on {target.device}, only {how}: {reason}."

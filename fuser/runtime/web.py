@@ -45,12 +45,17 @@ class WebSession(Session):
         return _worker(self._settings.threads)
 
 
-def why_no_web() -> str:
+def why_no_web(threads: int | None) -> str:
     """Why onnxruntime-web cannot run here and what to install, or nothing if it can."""
     try:
-        return "" if _package() else f"Node does not find it. Run `npm install {WEB}` in this folder"
+        if not _package():
+            return f"Node does not find it. Run `npm install {WEB}` in this folder"
+        web_version(threads)
     except OSError:
         return f"it needs Node, and then `npm install {WEB}` in this folder"
+    except RunError:
+        return f"Node cannot load {_package()}. Install it again, under Node 20 or newer"
+    return ""
 
 
 def web_version(threads: int | None) -> str:

@@ -209,9 +209,15 @@ class Samples:
     def describe(self) -> str:
         if self.real:
             return self._description
-        sizes = [f"{name}={spelled(shape)}" for name, shape in self.shapes[0].items()]
-        more = f" and {len(sizes) - 4} more" if len(sizes) > 4 else ""
-        return f"random inputs ({', '.join(sizes[:4])}{more})" if sizes else "random inputs"
+        return f"random inputs ({_sizes_text(self.shapes[0])})" if self.shapes[0] else "random inputs"
+
+    def timing_note(self) -> str:
+        """A sentence on which sample a reported time belongs to, if the samples differ in size."""
+        if not self.real or all(shapes == self._shapes[0] for shapes in self._shapes):
+            return ""
+        return (
+            f"The samples differ in size, and the time is the first one's ({_sizes_text(self._shapes[0])})."
+        )
 
     @cached_property
     def _layout(self) -> Layout:
@@ -321,6 +327,11 @@ def _distinct(guesses: Iterable[Guess]) -> Iterable[Guess]:
 
 class _NoSizeRuns(RunError):
     """The model loads, but fails on every input that was tried."""
+
+
+def _sizes_text(shapes: Mapping[str, Shape]) -> str:
+    sizes = [f"{name}={spelled(shape)}" for name, shape in shapes.items()]
+    return ", ".join(sizes[:4]) + (f" and {len(sizes) - 4} more" if len(sizes) > 4 else "")
 
 
 def _has_nan(output: Any) -> bool:

@@ -145,6 +145,7 @@ class _Pair:
         try:
             a, b, feeds = as_stored(self._unchanged), as_stored(self._b), self._samples.feeds[:1]
             self.found.latency = timing.compare(self._runtime, a, b, feeds, _TIMING_SECONDS, 0.03).latency
+            self.found.notes += filter(None, [self._samples.timing_note()])
         except RunError as error:
             self.found.notes.append(f"Not timed: {error}")
 

@@ -14,7 +14,7 @@ def test_the_log_has_a_line_for_each_stage_of_a_long_run(capsys):
         8: "calibrating on sample 1 of 9",
         20: "calibrating on sample 2 of 9",
         75: "calibrating on sample 8 of 9",
-        76: "tuning \x1b[2J",
+        76: "tuning a: \x1b[2J",
     }
     log = terminal.StageLog(iter([0, *steps]).__next__)
     for step in steps.values():
@@ -23,7 +23,7 @@ def test_the_log_has_a_line_for_each_stage_of_a_long_run(capsys):
         "[0:06] fuse passes",
         "[0:08] calibrating on sample 1 of 9",
         "[1:15] calibrating on sample 8 of 9",
-        r"[1:16] tuning \x1b[2J",
+        r"[1:16] tuning a: \x1b[2J",
     ]
 
 

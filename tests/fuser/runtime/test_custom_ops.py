@@ -60,3 +60,10 @@ def test_a_bad_library_is_named(command, name, message):
     onnx.save(with_custom_operator(), "in.onnx")
     outcome = command("optimize", "in.onnx", "out.onnx", "--custom-ops", name)
     assert outcome.code == 2 and f"--custom-ops {name}: " in outcome.err and message in outcome.err
+
+
+def test_the_web_takes_no_library_and_is_not_told_to():
+    with pytest.raises(fuser.InputError, match="--custom-ops cannot go with --target web"):
+        fuser.optimize(with_custom_operator(), target="web", custom_ops=LIBRARY)
+    verification = fuser.optimize(with_custom_operator(), target="web").report.verification
+    assert "NegPos" in verification.reason and "--custom-ops" not in verification.reason

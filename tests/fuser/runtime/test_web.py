@@ -92,7 +92,28 @@ def test_the_summary_says_when_a_result_was_shaped_for_x86(substitute, command):
     onnx.save(SAMPLES["pplcnet"].build(), "in.onnx")
     arguments = "optimize", "in.onnx", "out.onnx", "--no-tune", "--no-verify"
     assert "shaped for x86" in command(*arguments).out
-    assert "x86" not in command(*arguments, "--target", "web").out
+    for options in (
+        ["--target", "web"],
+        ["--target", "cuda"],
+        ["--skip", "layout"],
+        ["--passes", "simplify"],
+    ):
+        assert "x86" not in command(*arguments, *options).out
+
+
+def test_a_speed_that_was_not_timed_is_not_called_too_slow(substitute, command):
+    onnx.save(CONVS, "in.onnx")
+    outcome = command("compare", "in.onnx", "in.onnx", "--target", "web", "--min-speedup", "0.5")
+    assert outcome.code == 1 and "Not timed" in outcome.out and "Too slow" not in outcome.out
+
+
+@pytest.mark.web
+def test_a_package_that_does_not_load_is_named(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "node_modules" / WEB).mkdir(parents=True)
+    (tmp_path / "node_modules" / WEB / "index.js").write_text("require('gone')")
+    report = fuser.optimize(CONVS, **SETTINGS).report
+    assert report.verification.provider == "CPUExecutionProvider" and "Node cannot load" in report.notes[0]
 
 
 @pytest.mark.web

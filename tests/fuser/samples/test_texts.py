@@ -184,3 +184,17 @@ def test_no_output_replaces_what_the_samples_come_from(command, name):
     before = Path(name).read_bytes()
     assert command("optimize", "model.onnx", name, "--samples", "lines.txt").code == 2
     assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("arguments", [("optimize", "out.onnx"), ("compare", "model.onnx"), ("profile",)])
+def test_each_command_says_which_size_it_timed(command, arguments):
+    samples(encoder(), [text(7, 8, 9), text(7)])
+    outcome = command(arguments[0], "model.onnx", *arguments[1:], "--samples", "lines.txt", "--threads", "1")
+    assert outcome.code == 0 and "the time is the first one's (input_ids=1x5)" in outcome.out
+
+
+def test_profile_names_the_line_that_the_model_fails_on():
+    save_tokenizer(".", size=600)
+    samples(encoder(), [text(555)])
+    with pytest.raises(InputError, match=r"does not run here, on lines\.txt, line 1: "):
+        fuser.profile("model.onnx", samples="lines.txt")

@@ -64,7 +64,7 @@ class Account:
             **record.details.get("kept_in_fp32", {}),
             **dict.fromkeys(record.details.pop("forms", {}), objection),
         }
-        fp32.context.notes.append(f"The model stays in fp32: {objection}.")
+        fp32.context.notes.append(f"The model stays in fp32: {objection.rstrip('.')}.")
         if lowered.options.convert_io:
             fp32.context.notes.append("Its inputs and outputs keep their types too, despite --convert-io.")
         searches = {key: each for key, each in lowered.decisions.made.items() if each.default is None}

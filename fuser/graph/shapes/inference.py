@@ -12,7 +12,7 @@ from fuser.graph.operators import find_schema
 from fuser.graph.queries import Dim, dims, is_constant, is_op, name_of, operands, subgraphs
 from fuser.graph.shapes.contrib import infer_contrib
 from fuser.graph.shapes.rules import CORRECTIONS, GAP_FILLERS, is_disputed_slice
-from fuser.graph.shapes.standard import Inferred, PartialDims, infer_outputs
+from fuser.graph.shapes.standard import Inferred, PartialDims, implied_types, infer_outputs
 from fuser.graph.shapes.values import knowledge, propagate_values
 
 
@@ -128,8 +128,19 @@ def _infer_graph(graph: ir.Graph, opsets: dict[str, int], misfits: list[Node]) -
         for value in node.outputs:
             DIMS.set(value, None)
             VALUES.set(value, None)
+        _type_inputs(node)
         if not infer_node(node) or is_disputed_slice(node):
             misfits.append(node)
+
+
+def _type_inputs(node: Node) -> None:
+    """Give an input without a type the one that the other inputs imply, as a MatMul's weights do."""
+    if all(value is None or value.type is not None for value in node.inputs):
+        return
+    if schema := find_schema(node.op_type, node.version, node.domain):
+        for value, kind in zip(node.inputs, implied_types(node, schema, of_outputs=False), strict=False):
+            if value is not None and value.type is None:
+                value.type = kind
 
 
 def _constant_tensor(node: Node) -> ir.TensorProtocol | None:

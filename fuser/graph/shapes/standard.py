@@ -1,6 +1,7 @@
 """ONNX's own inference for a single node, cached by what it depends on."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -45,6 +46,26 @@ def infer_outputs(node: Node, schema: onnx.defs.OpSchema) -> list[Inferred] | No
     ]
 
 
+def implied_types(node: Node, schema: onnx.defs.OpSchema, of_outputs: bool) -> list[ir.TensorType | None]:
+    """The types that the node's inputs or outputs must have, since they share a type variable with an input.
+
+    That is all there is to know behind a custom operator, whose outputs have no type.
+    """
+
+    def variables(formals: Sequence[Any], count: int) -> list[str | None]:
+        padded = [*formals, *list(formals[-1:]) * count][:count]  # the last one may be variadic
+        return [formal.type_str if formal.is_homogeneous else None for formal in padded]
+
+    of_inputs = variables(schema.inputs, len(node.inputs))
+    bound = {
+        variable: value.type.dtype
+        for variable, value in zip(of_inputs, node.inputs, strict=False)
+        if variable and value is not None and isinstance(value.type, ir.TensorType)
+    }
+    wanted = variables(schema.outputs, len(node.outputs)) if of_outputs else of_inputs
+    return [ir.TensorType(bound[variable]) if variable in bound else None for variable in wanted]
+
+
 def _setting(value: Value) -> Array | None:
     """The numbers of an input that may decide an output's shape."""
     tensor = value.const_value
@@ -75,7 +96,7 @@ def _ask_onnx(
         if value is None:
             continue
         if value.type is None:
-            return [(None, None)] * len(node.outputs)
+            return [(kind, None) for kind in implied_types(node, schema, of_outputs=True)]
         if isinstance(value.type, ir.TensorType):
             types[name] = onnx.helper.make_tensor_type_proto(value.type.dtype, shape)
         else:

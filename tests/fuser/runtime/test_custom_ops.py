@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -52,7 +53,7 @@ def test_lower_precisions_work_around_a_custom_operator(precision):
     options = {"precision": precision, "samples": samples, "tune": False, "strict": True}
     result = fuser.optimize(with_custom_operator(), custom_ops=[Path(LIBRARY)], **options)
     assert "NegPos" in ops(result.model)
-    assert result.report.after.bytes < 0.8 * result.report.before.bytes
+    assert result.report.after.bytes < 0.55 * result.report.before.bytes
 
 
 @pytest.mark.parametrize(("name", "message"), [("gone.so", "no such file"), ("in.onnx", "cannot load it")])
@@ -67,3 +68,22 @@ def test_the_web_takes_no_library_and_is_not_told_to():
         fuser.optimize(with_custom_operator(), target="web", custom_ops=LIBRARY)
     verification = fuser.optimize(with_custom_operator(), target="web").report.verification
     assert "NegPos" in verification.reason and "--custom-ops" not in verification.reason
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_text_lowers_the_layers_behind_a_custom_operator(command, precision):
+    model = parse(
+        """(string[N] x) => (float[N, 64] y) {
+            ids = ai.onnx.contrib.StringToHashBucketFast(x, buckets)
+            rows = Gather(table, ids)  a = MatMul(rows, w)  b = Relu(a)  y = MatMul(b, v)
+        }""",
+        buckets=np.array([16]),
+        table=normal(16, 256),
+        w=normal(256, 512),
+        v=normal(512, 64),
+    )
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.contrib", 1))
+    Path("lines.txt").write_text("\n".join("abcdefgh"))
+    options = {"precision": precision, "samples": "lines.txt", "tune": False, "strict": True}
+    report = fuser.optimize(model, custom_ops=LIBRARY, **options).report
+    assert report.after.bytes < 0.55 * report.before.bytes

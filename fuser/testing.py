@@ -18,8 +18,10 @@ def assert_same_answers(reference: Source, model: Source, **options: Any) -> Com
     found = compare(reference, model, **{"timed": options.get("min_speedup") is not None, **options})
     if not found.passed:
         facts = (f"{fact.label}: {fact.text}" for fact in comparison_facts(found))
-        verdict = "could not be compared with" if found.doubt else "does not answer like"
-        verdict = "is too slow beside" if found.same else verdict
+        if found.same:
+            verdict = "is too slow beside" if found.latency else "could not be timed against"
+        else:
+            verdict = "could not be compared with" if found.doubt else "does not answer like"
         raise _failure(f"{label(model)} {verdict} {label(reference)}", facts)
     return found
 

@@ -21,7 +21,7 @@ from fuser.runtime import Feeds, timing
 _SECONDS = 30.0
 """No draft is begun after this time."""
 _FULL_RANGE_NOISE = 4
-"""Twice the range halves the weights' error, so it divides a squared error by this at best."""
+"""The most by which full-range weights divide a squared error: twice the range halves their rounding."""
 
 
 @dataclass(frozen=True)

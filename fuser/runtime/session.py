@@ -93,7 +93,7 @@ class Session:
 
 
 def custom_libraries(paths: Sequence[PathLike]) -> tuple[str, ...]:
-    """These libraries of custom operators, for `Settings`. Raises InputError if one does not load."""
+    """The absolute paths of libraries of custom operators. Raises InputError if one does not load."""
     libraries = {str(Path(each).resolve()): each for each in paths}
     for library, given in libraries.items():
         if not Path(library).is_file():

@@ -41,6 +41,13 @@ class WebSession(Session):
     def end_profiling(self) -> str:
         return str(self.call("end_profiling"))
 
+    def _open(self) -> None:
+        if isinstance(model := self._model, ir.Model):
+            for value in (*model.graph.inputs, *model.graph.outputs):
+                if not isinstance(value.type, ir.TensorType | None):
+                    raise RunError(f"{WEB} passes only tensors, and {value.name!r} is not one")
+        super()._open()
+
     def _current_worker(self) -> Worker:
         return _worker(self._settings.threads)
 

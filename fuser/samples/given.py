@@ -44,7 +44,8 @@ def find(
 
     is_folder = path.is_dir()
     arrays = stored.in_folder(path, inputs) if is_folder else []
-    if any(_fits(each, inputs) for each in arrays):
+    wants_pictures = any(getattr(options, name) for name in PICTURE_OPTIONS)
+    if not wants_pictures and any(_fits(each, inputs) for each in arrays):
         return _of_arrays(arrays, options)
     from fuser.samples.pictures import PICTURE_FORMATS, from_pictures  # spares other runs Pillow's import
 
@@ -54,7 +55,7 @@ def find(
     if texts and (not is_folder or (takes_text(model) and not arrays)):
         options.refuse(PICTURE_OPTIONS, "is for pictures, and these samples are text")
         return from_texts(texts, most, model, options, runtime)
-    if len(pictures) > len(arrays):  # then arrays that do not fit are labels or the like
+    if len(pictures) > (0 if wants_pictures else len(arrays)):  # any arrays are then labels or the like
         options.refuse(["tokenizer"], "is for text, and these samples are pictures")
         return from_pictures(pictures, most.files, model, options)
     if not is_folder:

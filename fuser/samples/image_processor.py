@@ -14,9 +14,9 @@ Size = tuple[int, int]
 
 _BILINEAR, _LAST_FILTER = 2, 5  # as Pillow numbers them
 _CROP_PCT_BELOW = 384
-"""ConvNeXt's processor stretches to larger sizes, whatever its `crop_pct`."""
+"""From this size on, ConvNeXt's processor stretches a picture and ignores its `crop_pct`."""
 _SQUARE_BEFORE_CROP = ("deit", "beit", "efficientnet", "flava")
-"""The processors that take one number for a square. For the others that crop, it is the shorter side."""
+"""For these processors a `size` of one number is a square. For others that crop, it is the shorter side."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Geometry:
 
 @dataclass(frozen=True)
 class ImageProcessor:
+    """How pictures are resized and normalized. None stands for what the configuration does not say."""
+
     geometry: Geometry | None = None
     resample: int = _BILINEAR
     mean: Sequence[float] | None = None

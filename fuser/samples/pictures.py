@@ -18,7 +18,7 @@ from fuser.limits import SAMPLE_BYTES
 from fuser.options import Options
 from fuser.samples.fitting import spelled
 from fuser.samples.image_processor import Geometry, ImageProcessor, Size
-from fuser.samples.selection import batches, beside, picked, regular, share
+from fuser.samples.selection import batch_label, batches, beside, picked, regular, share
 from fuser.samples.sizes import Layout
 from fuser.samples.stored import Dataset, Spool, Stored
 
@@ -96,13 +96,16 @@ def from_pictures(files: Sequence[str], most: int, model: ir.Model, options: Opt
     paths, spool = list(map(regular, picked(files, most))), Spool()
     formats = sorted(set(PICTURE_FORMATS.values()) & set(Image.registered_extensions().values()))
 
-    def sample(batch: list[Path]) -> Stored:
-        pixels = [_pixels(path, formats, geometry, processor.resample, target) for path in batch]
-        read = partial(_feed, spool.park(np.stack(pixels)), processor, target)
-        return Stored(", ".join(map(str, dict.fromkeys(batch))), read, read, batch)
+    def park(path: Path) -> Callable[[], Array]:
+        return spool.park(_pixels(path, formats, geometry, processor.resample, target))
 
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as pool:  # on EXIF and sizes
-        samples = list(pool.map(sample, batches(paths, target.sizes.get("N", 1), full=True)))
+    # Pillow warns of odd EXIF tags and of large pictures.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as pool:
+        parked = dict(zip(paths, pool.map(park, paths), strict=True))
+    samples = []
+    for batch in batches(paths, target.sizes.get("N", 1), full=True):
+        read = partial(_feed, [parked[path] for path in batch], processor, target)
+        samples.append(Stored(batch_label(batch[0], len(batch)), read, read, list(dict.fromkeys(batch))))
     steps = [f"{geometry.resize} to {spelled(geometry.size)}" if geometry.size else "in proportion"]
     steps += ["BGR"] * processor.bgr
     if processor.mean is not None and processor.std is not None:
@@ -155,8 +158,10 @@ def _settled(configured: Geometry | None, options: Options, target: _PictureInpu
     return Geometry(options.resize, geometry.size) if options.resize else geometry
 
 
-def _feed(read: Callable[[], Array], processor: ImageProcessor, target: _PictureInput) -> dict[str, Array]:
-    pixels = read()
+def _feed(
+    batch: Sequence[Callable[[], Array]], processor: ImageProcessor, target: _PictureInput
+) -> dict[str, Array]:
+    pixels = np.stack([read() for read in batch])
     if processor.bgr:
         pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
     pixels = target.arranged(pixels)

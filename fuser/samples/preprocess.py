@@ -1,11 +1,12 @@
 """Samples that the user's own function makes of files."""
 
+import os
 import runpy
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,10 @@ class _Raised(InputError):
 
 
 def from_function(path: Path, most: int, inputs: Sequence[ir.Value], preprocess: str | Function) -> Dataset:
-    """The function must read all files that have one suffix, or none: those are strays, such as labels."""
+    """Up to `most` samples that the user's function makes of the files at `path`.
+
+    If it fails on all files of one suffix, those are strays, such as labels. Failing on some is an error.
+    """
     files = [str(path)]
     if path.is_dir():
         files = [each for each in files_under(path) if suffix(each) not in _NEVER_SAMPLES]
@@ -66,9 +70,9 @@ def from_function(path: Path, most: int, inputs: Sequence[ir.Value], preprocess:
 
 
 def _results(function: Function, file: str) -> Iterator[Any]:
-    """A function returns one sample, or several, or None."""
+    """The samples that the function makes of a file. It may return one, several or None."""
     regular(file)
-    with _blamed_on(f"{file}: --preprocess failed"):
+    with _users_code(f"{file}: --preprocess failed"):
         result = function(file)
         if isinstance(result, list | Iterator):
             yield from result
@@ -89,7 +93,7 @@ def _loaded(given: str | Function) -> Iterator[tuple[Function, list[Path]]]:
     sys.path.insert(0, folder := str(script.absolute().parent))
     try:
         with redirect_stdout(sys.stderr):
-            with _blamed_on(f"{file}: it failed"):
+            with _users_code(f"{file}: it failed"):
                 names = runpy.run_path(file, run_name=script.stem)
             if not callable(names.get(name)):
                 functions = [key for key, each in names.items() if callable(each)]
@@ -100,15 +104,16 @@ def _loaded(given: str | Function) -> Iterator[tuple[Function, list[Path]]]:
 
 
 @contextmanager
-def _blamed_on(prefix: str) -> Iterator[None]:
-    """Reports an exception with the user's own line."""
+def _users_code(prefix: str) -> Iterator[None]:
+    """Reports an exception with the user's own line, and undoes a change of folder, which would move OUT."""
     try:
-        yield
+        with chdir(os.getcwd()):
+            yield
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128:
             raise  # how the command ends on a signal
         frames = traceback.extract_tb(error.__traceback__)
-        ours = {__file__, runpy.run_path.__code__.co_filename, _blamed_on.__code__.co_filename}
+        ours = {__file__, runpy.run_path.__code__.co_filename, _users_code.__code__.co_filename}
         theirs = [each for each in frames if each.filename not in ours]
         inner = [each for each in theirs if each.filename == theirs[0].filename]
         where = f" in line {inner[-1].lineno} of {Path(inner[-1].filename).name}" if inner else ""

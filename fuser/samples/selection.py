@@ -92,6 +92,11 @@ def batches(items: Sequence[T], size: int, full: bool) -> list[list[T]]:
     ]
 
 
+def batch_label(first: object, size: int) -> str:
+    """What messages call a batch, given the name of its first file or line."""
+    return str(first) if size == 1 else f"the batch that starts at {first}"
+
+
 def beside(model: ir.Model, name: str) -> Path | None:
     """The file of this name beside the model's. Repositories on the hub keep the model in `onnx/`."""
     if (folder := FOLDER.get(model)) is None:

@@ -12,7 +12,7 @@ from fuser.errors import InputError, RunError
 from fuser.graph.queries import dims, name_of, required_inputs
 from fuser.options import Options
 from fuser.runtime import Runtime
-from fuser.samples.selection import Amounts, batches, drawn, regular, share
+from fuser.samples.selection import Amounts, batch_label, batches, drawn, regular, share
 from fuser.samples.stored import Dataset, Spool, reading
 from fuser.samples.tokenizer import Tokenizer
 from fuser.samples.tokens import TokenInputs, takes_ids
@@ -61,7 +61,7 @@ def _as_strings(files: Sequence[str], most: int, value: ir.Value, options: Optio
     spool, samples = Spool(), []
     for batch in batches(lines, max(1, int(np.prod(sizes))), full=True):
         texts = np.resize(np.array([line.text for line in batch], object), sizes)
-        samples.append(spool.sample(_label(batch), {name_of(value): texts}))
+        samples.append(spool.sample(batch_label(batch[0].label, len(batch)), {name_of(value): texts}))
     return Dataset(samples, share(len(lines), total, "line"), list(map(Path, files)))
 
 
@@ -82,7 +82,7 @@ def _for_encoder(
     spool, samples = Spool(), []
     for batch in batches(list(rows), size, full=inputs.batch is not None):
         feed = inputs.padded([rows[line] for line in batch], tokenizer.pad_id, tokenizer.pads_left)
-        samples.append(spool.sample(_label(batch), feed))
+        samples.append(spool.sample(batch_label(batch[0].label, len(batch)), feed))
     description = f"{share(len(rows), total, 'line')} (in batches of {size})"
     return Dataset(samples, description, [*map(Path, files), *tokenizer.files])
 
@@ -116,10 +116,6 @@ def _encoded(lines: Sequence[_Line], tokenizer: Tokenizer) -> dict[_Line, list[i
     if not rows:
         raise InputError(f"{lines[0].file}: the tokenizer finds no token in it")
     return rows
-
-
-def _label(batch: Sequence[_Line]) -> str:
-    return batch[0].label if len(batch) == 1 else f"the batch that starts at {batch[0].label}"
 
 
 def _picked_lines(files: Sequence[str], most: int) -> tuple[list[_Line], int]:

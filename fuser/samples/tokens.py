@@ -24,7 +24,7 @@ _ROLES = {
     "type": ("type|segment", 2),
     "position": ("position", 2),
 }
-"""What an input's name holds, and its rank. The one integer matrix with another name takes the ids."""
+"""By role, a pattern for the input's name, and its rank. Any other integer matrix takes the ids."""
 
 
 class Call(NamedTuple):
@@ -61,7 +61,7 @@ class TokenInputs:
         if len(shape) != 2 or 0 in shape:
             raise InputError(f"--shape: {name!r} needs a batch size and a length, as in {name}=8x128")
         self.batch, self.length = (size if isinstance(size, int) else None for size in shape)
-        """As the model or --shape fixes them."""
+        """None where neither the model nor --shape fixes them."""
         self.has_mask = "mask" in self._roles.values()
         declared_length = (dims(ids[0]) or ("?", "?"))[1]
         self._step_only = declared_length == 1
@@ -96,7 +96,7 @@ class TokenInputs:
                 cache, start = {name: found[output] for name, output in self.caches.items()}, end
 
     def _feed(self, ids: Array, mask: Array) -> dict[str, Array]:
-        """The mask also covers the tokens in the cache."""
+        """All inputs but the cache, for these ids. The mask also covers the tokens in the cache."""
         past = mask.shape[1] - ids.shape[1]
         by_role = {
             "ids": ids,

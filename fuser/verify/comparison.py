@@ -23,7 +23,7 @@ from fuser.options import RUN_OPTIONS, Options, Progress, parse_options
 from fuser.runtime import Runtime, cpu_name, timing
 from fuser.runtime.capture import Capture
 from fuser.runtime.timing import Latency
-from fuser.samples import Samples
+from fuser.samples import Sample, Samples
 from fuser.targets import TARGETS
 from fuser.verify.check import TOLERANCE, Verifier
 from fuser.verify.divergence import (
@@ -160,7 +160,11 @@ class _Pair:
     def _look_inside(self, wrong: list[str]) -> None:
         """Find where the `wrong` outputs start to differ; or else see behind saturated ones."""
         found = self.found
-        feeds = (self._verifier.inputs or self._samples.feeds)[found.outputs[wrong[0]].sample if wrong else 0]
+        number = found.outputs[wrong[0]].sample if wrong else 0
+        feeds = (self._verifier.inputs or self._samples.feeds)[number]
+        if wrong and self._samples.files:
+            source = feeds.label if isinstance(feeds, Sample) else "an input that fuser made up"
+            found.notes.append(f"Sample {number} is {source}.")
         tolerance = found.tolerance if found.metric in (ELEMENTWISE, "max") else _LOSSY_DIVERGENCE
         try:
             if not wrong:

@@ -198,7 +198,8 @@ def test_weights_in_a_file_of_their_own(runtime, monkeypatch):
 @pytest.mark.web
 def test_what_javascript_cannot_hold_is_not_verified(runtime):
     model = parse("(float[2] x) => (seq(float[2]) y) { a = Identity(x)  y = SequenceConstruct(a, a) }")
-    assert not fuser.optimize(model, **SETTINGS).report.verification.verified
+    verification = fuser.optimize(model, **SETTINGS).report.verification
+    assert not verification.verified and verification.reason.endswith("only tensors, and 'y' is not one")
 
 
 @pytest.mark.web

@@ -2,6 +2,7 @@ import io
 import json
 import struct
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -127,6 +128,20 @@ def test_the_model_gives_the_size_and_the_layout(declared, shape, channel_axis):
     np.testing.assert_allclose(np.moveaxis(found, channel_axis, -1).reshape(-1, 3).mean(0), ORANGE, rtol=0.02)
 
 
+def test_a_batch_is_filled_with_pictures_that_are_decoded_once(monkeypatch):
+    for number in range(2):
+        save(f"{number}.png", plain((number, 0, 0)))
+    monkeypatch.setattr(Image, "open", opener := Mock(wraps=Image.open))
+    assert fed("uint8[5, 4, 4, 3]")[:, 0, 0, 0].tolist() == [0, 1, 0, 1, 0] and opener.call_count == 2
+
+
+def test_options_for_pictures_pass_over_an_array_that_fits():
+    save("a.png", plain())
+    np.save("photos/mean.npy", np.zeros((4, 4, 3), np.float32))
+    assert samples("float[4, 4, 3]").describe() == "1 sample"
+    assert samples("float[4, 4, 3]", **RAW).describe().startswith("1 picture")
+
+
 def test_one_channel_is_grey():
     save("a.png", plain())
     assert fed("uint8[N, 1, 2, 2]").tolist() == [[[[124] * 2] * 2]]
@@ -207,6 +222,17 @@ def test_a_format_that_is_not_read_is_named(given, message):
     save("a.HEIC", plain(), format="PNG")
     with pytest.raises(InputError, match=message):
         samples("float[4, 4, 3]", given, **RAW)
+
+
+def test_compare_names_the_picture_that_differs(command):
+    for name, colour in {"a.png": BLUE, "b.png": RED}.items():
+        save(name, plain(colour))
+    for name, red in {"a.onnx": 1.0, "b.onnx": 2.0}.items():
+        onnx.save(parse("(float[4,4,3] x) => (float[4,4,3] y) { y = Mul(x, w) }", w=[red, 1, 1]), name)
+    outcome = command(
+        "compare", "a.onnx", "b.onnx", "--samples", "photos", "--mean=0", "--std=1", "--no-time"
+    )
+    assert outcome.code == 1 and "Sample 1 is photos/b.png." in outcome.out
 
 
 def encoded(kind):

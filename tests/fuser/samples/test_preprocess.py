@@ -69,6 +69,13 @@ def test_a_function_may_return_another_librarys_tensor():
     assert fed(samples(lambda _: Tensor(), "clips/0.dat")) == [[[3, 4]]]
 
 
+def test_a_script_that_changes_the_folder_does_not_move_the_result(command):
+    Path("prepare.py").write_text(SCRIPT + "import os; os.chdir('clips')")
+    options = ["--samples", "clips", "--preprocess", "prepare.py:load", "--no-tune"]
+    result = Path("out.onnx").absolute()
+    assert command("optimize", "model.onnx", "out.onnx", *options).code == 0 and result.exists()
+
+
 def test_an_endless_generator_that_reuses_its_array():
     def windows(_):
         window = np.zeros((1, 1), np.float32)

@@ -41,16 +41,28 @@ class WebSession(Session):
     def end_profiling(self) -> str:
         return str(self.call("end_profiling"))
 
+    def _open(self) -> None:
+        if isinstance(model := self._model, ir.Model):
+            for value in (*model.graph.inputs, *model.graph.outputs):
+                if not isinstance(value.type, ir.TensorType | None):
+                    raise RunError(f"{WEB} passes only tensors, and {value.name!r} is not one")
+        super()._open()
+
     def _current_worker(self) -> Worker:
         return _worker(self._settings.threads)
 
 
-def why_no_web() -> str:
+def why_no_web(threads: int | None) -> str:
     """Why onnxruntime-web cannot run here and what to install, or nothing if it can."""
     try:
-        return "" if _package() else f"Node does not find it. Run `npm install {WEB}` in this folder"
+        if not _package():
+            return f"Node does not find it. Run `npm install {WEB}` in this folder"
+        web_version(threads)
     except OSError:
         return f"it needs Node, and then `npm install {WEB}` in this folder"
+    except RunError:
+        return f"Node cannot load {_package()}. Install it again, under Node 20 or newer"
+    return ""
 
 
 def web_version(threads: int | None) -> str:

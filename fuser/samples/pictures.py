@@ -18,7 +18,7 @@ from fuser.limits import SAMPLE_BYTES
 from fuser.options import Options
 from fuser.samples.fitting import spelled
 from fuser.samples.image_processor import Geometry, ImageProcessor, Size
-from fuser.samples.selection import batches, beside, picked, regular, share
+from fuser.samples.selection import batch_label, batches, beside, picked, regular, share
 from fuser.samples.sizes import Layout
 from fuser.samples.stored import Dataset, Spool, Stored
 
@@ -29,7 +29,7 @@ PICTURE_FORMATS = {
     **dict.fromkeys((".ppm", ".pgm", ".pbm", ".pnm"), "PPM"),
     **{".bmp": "BMP", ".gif": "GIF", ".webp": "WEBP", ".avif": "AVIF", ".jp2": "JPEG2000", ".tga": "TGA"},
 }
-"""Pillow's names, by suffix. It knows more, but those are documents and data, or start other programs."""
+"""The formats that are read, by suffix. Pillow's others hold documents or data, or start other programs."""
 
 _THREADS = 4
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -71,7 +71,7 @@ class _PictureInput:
         return cls(value, axes, sizes)
 
     def arranged(self, pixels: Array) -> Array:
-        """A batch in NHWC, in the input's own layout."""
+        """Transpose a batch from NHWC to the input's own layout."""
         kept = [axis for axis in "NHWC" if axis in self.axes]
         squeezed = pixels.squeeze(tuple(at for at, axis in enumerate("NHWC") if axis not in kept))
         return np.ascontiguousarray(squeezed.transpose([kept.index(axis) for axis in self.axes]))
@@ -96,13 +96,16 @@ def from_pictures(files: Sequence[str], most: int, model: ir.Model, options: Opt
     paths, spool = list(map(regular, picked(files, most))), Spool()
     formats = sorted(set(PICTURE_FORMATS.values()) & set(Image.registered_extensions().values()))
 
-    def sample(batch: list[Path]) -> Stored:
-        pixels = [_pixels(path, formats, geometry, processor.resample, target) for path in batch]
-        read = partial(_feed, spool.park(np.stack(pixels)), processor, target)
-        return Stored(", ".join(map(str, dict.fromkeys(batch))), read, read, batch)
+    def park(path: Path) -> Callable[[], Array]:
+        return spool.park(_pixels(path, formats, geometry, processor.resample, target))
 
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as pool:  # on EXIF and sizes
-        samples = list(pool.map(sample, batches(paths, target.sizes.get("N", 1), full=True)))
+    # Pillow warns of odd EXIF tags and of large pictures.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as pool:
+        parked = dict(zip(paths, pool.map(park, paths), strict=True))
+    samples = []
+    for batch in batches(paths, target.sizes.get("N", 1), full=True):
+        read = partial(_feed, [parked[path] for path in batch], processor, target)
+        samples.append(Stored(batch_label(batch[0], len(batch)), read, read, list(dict.fromkeys(batch))))
     steps = [f"{geometry.resize} to {spelled(geometry.size)}" if geometry.size else "in proportion"]
     steps += ["BGR"] * processor.bgr
     if processor.mean is not None and processor.std is not None:
@@ -138,7 +141,7 @@ def _with_options(processor: ImageProcessor, options: Options, target: _PictureI
 
 
 def _settled(configured: Geometry | None, options: Options, target: _PictureInput) -> Geometry:
-    """The model's sizes and the options, over the configuration's."""
+    """The configured geometry, overridden by the sizes that the model fixes and by the options."""
     geometry, (height, width) = configured or Geometry(), map(target.sizes.get, "HW")
     if height and width:
         geometry = replace(geometry, size=(height, width))
@@ -155,8 +158,10 @@ def _settled(configured: Geometry | None, options: Options, target: _PictureInpu
     return Geometry(options.resize, geometry.size) if options.resize else geometry
 
 
-def _feed(read: Callable[[], Array], processor: ImageProcessor, target: _PictureInput) -> dict[str, Array]:
-    pixels = read()
+def _feed(
+    batch: Sequence[Callable[[], Array]], processor: ImageProcessor, target: _PictureInput
+) -> dict[str, Array]:
+    pixels = np.stack([read() for read in batch])
     if processor.bgr:
         pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
     pixels = target.arranged(pixels)
@@ -176,23 +181,30 @@ def _pixels(
             stored = file.height, file.width
             side = max(max(_final_size(each, geometry, target)) for each in (stored, stored[::-1]))
             file.draft(None, (math.ceil(side * max(geometry.margin)) * _DRAFT_FACTOR,) * 2)
-            ImageOps.exif_transpose(file, in_place=True)
+            _turn_upright(file)
             image = _in_mode(file, _MODES[target.sizes["C"]])
         size = _final_size((image.height, image.width), geometry, target)
         if math.prod(size) * len(image.mode) * 4 > SAMPLE_BYTES:
-            raise InputError(f"{path}: at {spelled(size)} it is past the limit of {SAMPLE_BYTES:,} bytes")
+            raise ValueError(f"at {spelled(size)} it is past the limit of {SAMPLE_BYTES:,} bytes")
         return np.atleast_3d(np.asarray(_resized(image, size, geometry, resample)))
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: the picture is too large ({error})") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: the file is damaged, or not a picture in a common format") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:  # all Pillow's
-        reason = getattr(error, "strerror", None) or error
+    except Exception as error:  # Pillow's decoders raise every kind
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"{path}: the picture cannot be read ({reason})") from error
 
 
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    image.getexif()  # it keeps the tags that it has read
+    image.info.pop("exif", None)  # or Pillow would write them back, and fail on one of an odd type
+    ImageOps.exif_transpose(image, in_place=True)
+
+
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """With 8 bits to a channel, and on white where it is transparent."""
+    """Convert to a mode of 8 bits per channel, on white where the picture is transparent."""
     if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
         numbers, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
         if not 0 <= numbers.min() <= numbers.max() <= white:
@@ -214,7 +226,7 @@ def _final_size(size: Size, geometry: Geometry, target: _PictureInput) -> Size:
 
 
 def _scaled(size: Size, factor: float) -> Size:
-    """Rounded down, as transformers and torchvision do."""
+    """Scale a size and round it down, as transformers and torchvision do."""
     height, width = (max(1, int(side * factor + 1e-6)) for side in size)
     return height, width
 

@@ -1,6 +1,8 @@
 import io
 import json
+import struct
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -85,6 +87,16 @@ def test_a_picture_is_turned_upright(name):
     np.testing.assert_allclose(pixels(resize="stretch")[6, [1, 6, 10]], [RED, GREEN, BLUE], atol=12)
 
 
+def test_an_odd_exif_tag_does_not_keep_a_picture_from_turning():
+    orientation, resolution_as_text = (
+        struct.pack("<HHII", 274, 3, 1, 6),
+        struct.pack("<HHI4s", 282, 2, 3, b"72"),
+    )
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    save("a.jpg", stripes().transpose(Image.Transpose.ROTATE_90), exif=exif)
+    np.testing.assert_allclose(pixels(resize="stretch")[6, [1, 6, 10]], [RED, GREEN, BLUE], atol=12)
+
+
 @pytest.mark.parametrize(
     ("resize", "corner", "middle_row"),
     [
@@ -114,6 +126,20 @@ def test_the_model_gives_the_size_and_the_layout(declared, shape, channel_axis):
     found = fed(declared, **RAW)
     assert found.shape == shape
     np.testing.assert_allclose(np.moveaxis(found, channel_axis, -1).reshape(-1, 3).mean(0), ORANGE, rtol=0.02)
+
+
+def test_a_batch_is_filled_with_pictures_that_are_decoded_once(monkeypatch):
+    for number in range(2):
+        save(f"{number}.png", plain((number, 0, 0)))
+    monkeypatch.setattr(Image, "open", opener := Mock(wraps=Image.open))
+    assert fed("uint8[5, 4, 4, 3]")[:, 0, 0, 0].tolist() == [0, 1, 0, 1, 0] and opener.call_count == 2
+
+
+def test_options_for_pictures_pass_over_an_array_that_fits():
+    save("a.png", plain())
+    np.save("photos/mean.npy", np.zeros((4, 4, 3), np.float32))
+    assert samples("float[4, 4, 3]").describe() == "1 sample"
+    assert samples("float[4, 4, 3]", **RAW).describe().startswith("1 picture")
 
 
 def test_one_channel_is_grey():
@@ -171,6 +197,42 @@ def test_folders_are_searched_and_strays_ignored():
     assert [feeds["x"][0, 0, 0] for feeds in found.feeds] == [0, 1, 2]
     assert samples("uint8[4, 4, 3]", max_samples=2).describe() == "2 of 3 pictures (crop to 4x4)"
     assert samples("uint8[4, 4, 3]", "photos/a.png").describe() == "1 picture (crop to 4x4)"
+
+
+def test_linked_folders_are_searched_once():
+    save("cats/a.png", plain())
+    Path("photos/cats/circle").symlink_to("..")
+    Path("chosen").mkdir()
+    for name in ("first", "again"):
+        Path("chosen", name).symlink_to("../photos/cats")
+    assert samples("uint8[4, 4, 3]", "chosen").describe().startswith("1 picture")
+
+
+def test_a_picture_of_a_licence_is_no_stray():
+    for name in ("license/a.png", "licence.001.png"):
+        save(name, plain())
+    assert samples("uint8[4, 4, 3]").describe().startswith("2 pictures")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("photos", r"only \.heic files"), ("photos/a.HEIC", r"a\.HEIC: not a .*--preprocess")],
+)
+def test_a_format_that_is_not_read_is_named(given, message):
+    save("a.HEIC", plain(), format="PNG")
+    with pytest.raises(InputError, match=message):
+        samples("float[4, 4, 3]", given, **RAW)
+
+
+def test_compare_names_the_picture_that_differs(command):
+    for name, colour in {"a.png": BLUE, "b.png": RED}.items():
+        save(name, plain(colour))
+    for name, red in {"a.onnx": 1.0, "b.onnx": 2.0}.items():
+        onnx.save(parse("(float[4,4,3] x) => (float[4,4,3] y) { y = Mul(x, w) }", w=[red, 1, 1]), name)
+    outcome = command(
+        "compare", "a.onnx", "b.onnx", "--samples", "photos", "--mean=0", "--std=1", "--no-time"
+    )
+    assert outcome.code == 1 and "Sample 1 is photos/b.png." in outcome.out
 
 
 def encoded(kind):

@@ -44,6 +44,8 @@ class Pass:
     """Makes the pass lossy. It is called after `run`, and the engine picks among the forms it offers."""
     opset: Callable[[ir.Model, Options], int] = lambda model, options: 0
     """The oldest opset that the pass can work in. An older model is converted first."""
+    skipped_with: Sequence[str] = ()
+    """Other stages or passes whose `--skip` leaves this one out too."""
 
     def __post_init__(self) -> None:
         if self.stage not in STAGES:
@@ -66,9 +68,12 @@ def rule_pass(
     targets: Sequence[str] = tuple(TARGETS),
     precisions: Sequence[str] = PRECISIONS,
     late: bool = False,
+    skipped_with: Sequence[str] = (),
 ) -> Pass:
     """A pass that applies rules until none fires."""
-    return Pass(name, stage, description, Rewriter(rules), targets, precisions, late=late)
+    return Pass(
+        name, stage, description, Rewriter(rules), targets, precisions, late=late, skipped_with=skipped_with
+    )
 
 
 @functools.cache
@@ -101,7 +106,7 @@ def select(wanted: Iterable[Pass | str] | None, options: Options) -> list[Pass]:
     chosen = default if wanted is None else [each for item in wanted for each in resolve(item)]
     for name in {*options.skip, *options.trace} - {each.name for each in chosen}:
         resolve(name)
-    return [each for each in chosen if each.name not in options.skip and each.stage not in options.skip]
+    return [each for each in chosen if {each.name, each.stage, *each.skipped_with}.isdisjoint(options.skip)]
 
 
 def run_passes(model: ir.Model, passes: Sequence[Pass], context: Context) -> None:

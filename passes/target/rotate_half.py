@@ -32,4 +32,5 @@ PASS = rule_pass(
     "Swap the halves of a rotary embedding by one MatMul, where that is faster.",
     [rotate_by_matmul],
     targets=("onnx", "cpu", "web"),
+    skipped_with=["layout"],
 )

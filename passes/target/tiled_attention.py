@@ -58,4 +58,5 @@ PASS = rule_pass(
     "Compute long attention by head or by block of queries, where that is faster.",
     [tile_attention],
     targets=("onnx", "cpu"),
+    skipped_with=["layout"],
 )

@@ -68,8 +68,6 @@ def _is_narrowing(layer: Layer) -> bool:
 
 def _rewrite_stages(model: Model, context: Context) -> int:
     """Offer each stage once, at its first Conv. A rule alone would offer every tail of a kept one too."""
-    if "layout" in context.options.skip:  # which promises a plain graph for any runtime
-        return 0
     firsts, covered = set(), set()
     for node in walk(model.graph):
         if is_op(node, "Conv") and node not in covered and (stage := _stage_at(node, context)):
@@ -85,4 +83,5 @@ PASS = Pass(
     _rewrite_stages,
     targets=("onnx", "cpu"),
     precisions=("fp32",),
+    skipped_with=["layout"],
 )

@@ -28,6 +28,12 @@ def test_a_stage_stands_for_its_passes():
     assert {each.stage for each in select(["fuse"], Options())} == {"fuse"}
 
 
+def test_skipping_layout_takes_along_what_suits_only_the_cpu_provider():
+    whole, plain = ({each.name for each in select(None, Options(skip=skip))} for skip in ((), ("layout",)))
+    assert {"winograd", "tiled-attention", "rotate-half"} <= whole - plain
+    assert {"conv-hardsigmoid", "tied-weights"} <= plain
+
+
 def test_the_layout_stage_serves_the_cpu_in_fp32_and_int8():
     assert "layout" in stages() & stages(target="cpu", precision="int8")
     assert "layout" not in stages(target="cuda") | stages(precision="fp16")

@@ -131,10 +131,6 @@ def test_in_a_branch_a_stage_starts_at_an_image_of_that_branch():
     assert_same_answers(model, result, {"x": normal(1, 32, 9, 7), "flag": np.array(True)})
 
 
-def test_skipping_the_layout_stage_skips_it_too():
-    assert_untouched(stage(RESIDUAL), "winograd", skip=("layout",))
-
-
 @needs_blocked_layout
 @pytest.mark.parametrize("target", ["onnx", "cpu"])
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from difflib import SequenceMatcher
 from pathlib import Path
 from statistics import mean, median
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 from models.catalogue import MODELS
 from models.common import SMOLLM2, WHISPER
-from models.exports import OptimumExport, declare_torchvision_operators
+from models.exports import OptimumExport, mend_optimum
 from models.feeds import Draw
 from models.realistic.audio import RATE
 from models.realistic.fortunes import fortunes
@@ -30,7 +30,7 @@ from .table import cell, markdown_table, threads_header
 from .timing import describe_machine, paired_speedup
 from .tools import attempt
 
-Request: TypeAlias = dict[str, Any]
+type Request = dict[str, Any]
 """The keywords of one call of `generate`."""
 
 NEW_TOKENS, BATCH, SPEECH_SECONDS = 32, 4, 15
@@ -197,7 +197,7 @@ def main() -> int:
     parser.add_argument("--io-binding", action="store_true", help="as optimum has it by default on a GPU")
     parser.set_defaults(peers=False)
     arguments = parser.parse_args()
-    declare_torchvision_operators()
+    mend_optimum()
     torch.set_num_threads(1)  # its idle threads would take a core from onnxruntime
     rows, failed = [], False
     with results_folder(arguments.keep, "") as keep:

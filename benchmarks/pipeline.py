@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from rapidocr_onnxruntime import RapidOCR
+from rapidocr import RapidOCR
 
 import fuser
 from models.feeds import Array, Feed
@@ -45,17 +45,17 @@ def pages(count: int, seed: int) -> list[Array]:
 
 
 def pipeline(models: dict[str, Path], threads: int) -> RapidOCR:
-    paths = {f"{stage}_model_path": str(path) for stage, path in models.items()}
-    return RapidOCR(intra_op_num_threads=threads, **paths)
+    paths = {f"{stage.title()}.model_path": str(path) for stage, path in models.items()}
+    return RapidOCR(params=paths | {"EngineConfig.onnxruntime.intra_op_num_threads": threads})
 
 
 def read(engine: RapidOCR, page: Array) -> list[str]:
-    return [text for _, text, _ in engine(page)[0] or []]
+    return list(engine(page).txts or [])
 
 
 def recorded_samples(engine: RapidOCR, count: int) -> dict[str, list[Feed]]:
     """What the pipeline feeds each model, spread evenly over the pages."""
-    wrappers = {"det": engine.text_det.infer, "cls": engine.text_cls.infer, "rec": engine.text_rec.session}
+    wrappers = {stage: getattr(engine, f"text_{stage}").session for stage in STAGES}
     with ExitStack() as stack:
         feeds = {stage: stack.enter_context(fuser.record_samples(w.session)) for stage, w in wrappers.items()}
         for page in pages(count, TOOL_SEED):

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnxruntime
 
 from models.feeds import Feed
 
-Runner: TypeAlias = Callable[[Feed], list[Any]]
+type Runner = Callable[[Feed], list[Any]]
 
 
 def session_options(threads: int, *, optimized: bool = True) -> Any:

@@ -28,6 +28,6 @@ def markdown_table(rows: Sequence[dict[str, str]]) -> str:
     first, *rest = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
     return "\n".join(
-        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, rest)]) + " |"
+        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, rest, strict=True)]) + " |"
         for label, *cells in lines
     )

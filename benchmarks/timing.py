@@ -8,11 +8,10 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median, quantiles
-from typing import TypeAlias
 
 from models.feeds import Feed
 
-Rounds: TypeAlias = dict[str, list[float]]
+type Rounds = dict[str, list[float]]
 
 RUNS = 3
 MIN_ROUNDS = 7

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import onnx
 
-Tool: TypeAlias = Callable[[Path, Path], None]
-Result = TypeVar("Result")
+type Tool = Callable[[Path, Path], None]
 
 
 def run_fuser(source: Path, destination: Path, **options: Any) -> None:
@@ -37,7 +36,7 @@ def run_onnxsim(source: Path, destination: Path) -> None:
 PEERS: dict[str, Tool] = {"onnxslim": run_onnxslim, "onnxsim": run_onnxsim}
 
 
-def attempt(label: str, action: Callable[..., Result], *arguments: object) -> Result | None:
+def attempt[Result](label: str, action: Callable[..., Result], *arguments: object) -> Result | None:
     """The action's result; or None, with the cause on stderr, so that one failure doesn't end the run."""
     try:
         return action(*arguments)

@@ -23,8 +23,8 @@ from fuser.reporting.output import is_page, report_paths, write_report
 from fuser.reporting.report import Report
 from fuser.rewriting.pass_manager import Pass, select
 
-Passes = Iterable[Pass | str] | Pass | str
-Reports = PathLike | Iterable[PathLike] | None
+type Passes = Iterable[Pass | str] | Pass | str
+type Reports = PathLike | Iterable[PathLike] | None
 
 _MODEL = "the model"
 

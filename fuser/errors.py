@@ -2,16 +2,13 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class InputError(Exception):
     """A model, sample or option is unusable. The message names it and the cause. Exit code 2."""
 
     @classmethod
-    def unknown(cls, kind: str, name: str, known: Iterable[str]) -> "InputError":
+    def unknown(cls, kind: str, name: str, known: Iterable[str]) -> InputError:
         nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.4)
         return cls(f"unknown {kind} {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
@@ -44,7 +41,7 @@ class Refusal(Exception):
     """A rule does not apply to this match. The message, if any, goes into the report."""
 
 
-def require(found: T | None, reason: str = "") -> T:
+def require[T](found: T | None, reason: str = "") -> T:
     """Return `found`, or refuse the match if it is None or false. Zero and empty results pass."""
     if found is None or (type(found).__name__ == "bool" and not found):  # numpy's bool too
         raise Refusal(reason)

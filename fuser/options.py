@@ -13,10 +13,10 @@ from typing import Any
 
 from fuser.errors import InputError
 
-PathLike = str | os.PathLike[str]
-Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
+type PathLike = str | os.PathLike[str]
+type Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 """The error of one sample, given the original's outputs and the result's, by name."""
-Progress = Callable[[str], None]
+type Progress = Callable[[str], None]
 """Receives a short line on what is being done now."""
 
 METRICS = ("auto", "max", "cosine", "top1", "iou", "kl")
@@ -170,7 +170,7 @@ def _per_channel(name: str, given: Any) -> tuple[float, ...]:
     try:
         fractions = (str(item).partition("/") for item in listed(given))
         numbers = tuple(float(above) / float(below or 1) for above, _, below in fractions)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         numbers = ()
     if not numbers or not all(map(math.isfinite, numbers)):
         raise InputError(f"--{name} takes one number, or one for each channel, as in 0.5,0.5,0.5")

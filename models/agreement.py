@@ -6,14 +6,13 @@ Each measure takes the expected and the actual run: for every sample, the list o
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import TypeAlias
 
 import numpy as np
 
 from .feeds import Array
 
-Run: TypeAlias = Sequence[Sequence[Array]]
-Agreement: TypeAlias = Callable[[Run, Run], float]
+type Run = Sequence[Sequence[Array]]
+type Agreement = Callable[[Run, Run], float]
 
 MAP_THRESHOLD = 0.3
 CTC_BLANK = 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -10,7 +10,7 @@ from scipy.special import softmax
 from .agreement import Run
 from .feeds import Array
 
-Candidates: TypeAlias = tuple[Array, Array]
+type Candidates = tuple[Array, Array]
 """For one image: each anchor's left, top, right and bottom, and its score for every class."""
 
 MATCH_IOU = 0.5
@@ -20,7 +20,7 @@ class Detection(NamedTuple):
     label: int
     box: Array
 
-    def overlaps(self, other: "Detection", threshold: float) -> bool:
+    def overlaps(self, other: Detection, threshold: float) -> bool:
         return self.label == other.label and iou(self.box, other.box) > threshold
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Feed: TypeAlias = dict[str, Array]
-Rng: TypeAlias = np.random.Generator
-Item = TypeVar("Item")
+type Array = NDArray[Any]
+type Feed = dict[str, Array]
+type Rng = np.random.Generator
 
 SHARES = 4
 
@@ -23,14 +22,14 @@ class Draw(np.random.Generator):
         super().__init__(np.random.PCG64([seed, index]))
         self.seed, self.index = seed, index
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.seed % SHARES :: SHARES]
 
-    def take(self, items: Sequence[Item], count: int) -> list[Item]:
+    def take[Item](self, items: Sequence[Item], count: int) -> list[Item]:
         """This input's items from the shuffled share. None repeats until the series has used them all."""
         share = self.share(items)
         order = np.random.default_rng(self.seed).permutation(len(share))
-        return [share[i] for i in order.take(self.index * count + np.arange(count), mode="wrap")]
+        return [share[i] for i in order.take(self.index * count + np.arange(count), mode="wrap").tolist()]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,9 +41,9 @@ MISSING = (
 )
 _OPEN_ENDED = 2**31 - 1
 
-Types = dict[str, frozenset[str]]
+type Types = dict[str, frozenset[str]]
 """What each type variable may be in one kernel."""
-Kernel = tuple[Any, Types]
+type Kernel = tuple[Any, Types]
 """With its operator's schema."""
 
 

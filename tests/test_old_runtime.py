@@ -2,18 +2,19 @@
 
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import fuser
 from models.samples import SAMPLES
+from tests.packages import install
 from tests.support import run
 
 pytestmark = pytest.mark.old_runtime
 
 VERSION = "1.20.0"
+PYTHON = "3.11"  # that release has no build for the Python that fuser needs
 RUN = """
 import numpy, onnxruntime
 outputs = onnxruntime.InferenceSession("model.onnx").run(None, dict(numpy.load("inputs.npz")))
@@ -24,9 +25,9 @@ print(onnxruntime.__version__)
 
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runtime")
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
-    subprocess.run([*install, f"onnxruntime=={VERSION}"], check=True)
+    folder = install(
+        f"onnxruntime=={VERSION}", "numpy", python=PYTHON, folder=tmp_path_factory.mktemp("runtime")
+    )
     return {**os.environ, "PYTHONPATH": str(folder)}
 
 
@@ -39,7 +40,9 @@ def test_it_answers_as_on_the_installed_one(name, precision, tolerance, environm
     )
     result.save(tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", **feeds[0])
-    printed = subprocess.check_output([sys.executable, "-c", RUN], cwd=tmp_path, env=environment, text=True)
+    printed = subprocess.check_output(
+        [f"python{PYTHON}", "-c", RUN], cwd=tmp_path, env=environment, text=True
+    )
     assert printed.strip() == VERSION
     found = np.load(tmp_path / "outputs.npz").values()
     for want, got in zip(run(result.model, feeds[0], optimized=True), found, strict=True):

@@ -41,7 +41,7 @@ def class_measures(output: str, answers: Iterable[Array], background: int | None
 def _difficulty(logits: Array, background: int | None) -> Terms:
     """The density of leads near zero, summed over the rows; and the number of rows that count."""
     leads = _leads(logits, _ranking(logits))[..., 0]
-    return (2 * _closeness(leads, _NEAR) / _NEAR).sum(), np.sum(logits.argmax(-1) != background)
+    return (2 * _closeness(leads, _NEAR) / _NEAR).sum(), int(np.sum(logits.argmax(-1) != background))
 
 
 def _lead_errors(want: Array, got: Array) -> Terms:

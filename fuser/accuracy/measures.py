@@ -15,9 +15,9 @@ from fuser.graph.queries import Array
 TINY = 1e-30
 SCORE_THRESHOLDS = (0.2, 0.6)
 """Between these, people set the threshold of a score."""
-Outputs = Mapping[str, Array]
-Terms = tuple[float, ...]
-Compare = Callable[[Array, Array], Terms]
+type Outputs = Mapping[str, Array]
+type Terms = tuple[float, ...]
+type Compare = Callable[[Array, Array], Terms]
 
 
 def ratio(wrong: float, total: float) -> float:
@@ -48,7 +48,7 @@ class Measure:
     """It only ranks the nodes, for a metric that moves in steps."""
 
     @staticmethod
-    def of(output: str, compare: Compare, weight: float = 1.0) -> "Measure":
+    def of(output: str, compare: Compare, weight: float = 1.0) -> Measure:
         """`weight` times the ratio of two terms of one output, whose shape must not change."""
 
         def terms(want: Outputs, got: Outputs) -> Terms:
@@ -56,7 +56,7 @@ class Measure:
 
         return Measure((output,), terms, lambda wrong, total: weight * ratio(wrong, total))
 
-    def through(self, view: Callable[[Array], Array]) -> "Measure":
+    def through(self, view: Callable[[Array], Array]) -> Measure:
         """The same measure of a view of its outputs."""
 
         def terms(want: Outputs, got: Outputs) -> Terms:
@@ -74,7 +74,7 @@ def mismatches(want: Array, got: Array) -> Terms:
 
 
 def missed_foreground(want: Array, got: Array, background: int) -> Terms:
-    return (want != got).sum(), ((want != background) | (got != background)).sum()
+    return int((want != got).sum()), int(((want != background) | (got != background)).sum())
 
 
 def changed_winners(want: Array, got: Array) -> Terms:
@@ -111,7 +111,7 @@ def log_softmax(logits: Array) -> Array:
 
 def missed_overlap(want: Array, got: Array, threshold: float) -> Terms:
     wanted, found = want > threshold, got > threshold
-    return (wanted ^ found).sum(), (wanted | found).sum()
+    return int((wanted ^ found).sum()), int((wanted | found).sum())
 
 
 def missed_overlap_at_any_threshold(want: Array, got: Array, peak: float) -> Terms:

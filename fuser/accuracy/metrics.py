@@ -27,8 +27,8 @@ _TEXT_WEIGHT = 0.4  # most close calls only move a symbol by a step
 _WIDEST_LOGITS = 10
 """Long rows that spread more than this, with no winner, were not trained through a softmax."""
 
-View = Callable[[Array], Array]
-Reading = tuple[str, list[Measure]]
+type View = Callable[[Array], Array]
+type Reading = tuple[str, list[Measure]]
 """What an output is taken for, in words, and its measures."""
 
 
@@ -42,7 +42,7 @@ class _Output:
     stream: Callable[[], Iterable[Array]]
     """Its numbers on many."""
 
-    def read(self, view: View, choose: Callable[["_Output"], Reading]) -> Reading:
+    def read(self, view: View, choose: Callable[[_Output], Reading]) -> Reading:
         """What `choose` makes of a view, with measures that take the whole output."""
         kind, found = choose(_Output(self.name, list(map(view, self.few)), lambda: map(view, self.stream())))
         return kind, [each.through(view) for each in found]
@@ -99,7 +99,7 @@ def _named(metric: str, output: _Output) -> Reading:
         return "embeddings", [replace(Measure.of(name, measures.cosine_distance), order=2)]
     if metric == "iou":
         return "a map", [Measure.of(name, partial(measures.missed_overlap, threshold=_IOU_THRESHOLD))]
-    view = _logarithm if _sums_to_one(output.few, -1) else np.asarray
+    view: View = _logarithm if _sums_to_one(output.few, -1) else np.asarray
     if metric == "kl":
         return "the logits of tokens", [
             replace(Measure.of(name, measures.kl_divergence), order=2).through(view)

@@ -21,7 +21,7 @@ class Port:
     """None for an unknown rank, or for an unknown size."""
 
     @classmethod
-    def of(cls, value: ir.Value) -> "Port":
+    def of(cls, value: ir.Value) -> Port:
         shape = None if value.shape is None else [_dimension(size) for size in value.shape]
         return cls(name_of(value), _type_text(value.type), shape)
 

@@ -26,7 +26,7 @@ _INT8 = "--precision int8"
 _LARGEST_INT8_DRAFT = 150e6
 """In bytes. Quantizing a larger model would take several times as long as profiling it."""
 
-_Option = tuple[Cause, str, dict[str, Any]]
+type _Option = tuple[Cause, str, dict[str, Any]]
 """An option to try against a cause, as it is typed and as keywords."""
 
 

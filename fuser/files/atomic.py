@@ -33,7 +33,7 @@ class Transaction:
         self._drafts: list[Draft] = []
         self._hidden: list[Path] = []
 
-    def __enter__(self) -> "Transaction":
+    def __enter__(self) -> Transaction:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:

@@ -30,7 +30,7 @@ class WeightsFiles:
         self._states: dict[Path, os.stat_result] = {}
 
     @staticmethod
-    def of(model: ir.Model) -> "WeightsFiles":
+    def of(model: ir.Model) -> WeightsFiles:
         return WEIGHTS_FILES.get(model) or WeightsFiles([])
 
     @property

@@ -24,7 +24,7 @@ from fuser.graph.seeding import remember_seeds
 from fuser.graph.shapes import infer_model
 from fuser.options import PathLike
 
-Source = PathLike | onnx.ModelProto
+type Source = PathLike | onnx.ModelProto
 _MANY_WEIGHTS = 8
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -10,8 +9,6 @@ from google.protobuf.message import Message
 
 from fuser.graph.meta import Key
 from fuser.graph.queries import defined_values, name_of
-
-M = TypeVar("M", bound=Message)
 
 _TRAINING = Key["Training"]("training")
 
@@ -39,14 +36,14 @@ def has_map(proto: onnx.TypeProto) -> bool:
     return kind == "map_type"
 
 
-def detached(message: M) -> M:
+def detached[M: Message](message: M) -> M:
     """A copy, which neither changes with the model that it was part of nor keeps that in memory."""
     copy = type(message)()
     copy.CopyFrom(message)
     return copy
 
 
-def parts(message: Message, kind: type[M]) -> Iterator[M]:
+def parts[M: Message](message: Message, kind: type[M]) -> Iterator[M]:
     """Every message of a kind within another, at any depth."""
     if isinstance(message, kind):
         yield message
@@ -68,7 +65,7 @@ class Training:
     outputs: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, model: ir.Model) -> "Training":
+    def of(cls, model: ir.Model) -> Training:
         return _TRAINING.get(model) or cls()
 
     def attach(self, model: ir.Model) -> None:

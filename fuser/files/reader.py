@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import Message
 from onnx import AttributeProto
 from onnx_ir import Node, Value, serde
 
@@ -18,7 +19,7 @@ from fuser import limits
 from fuser.errors import InputError
 from fuser.files import weights
 from fuser.files.external import WeightsFiles
-from fuser.files.opaque import SPARSE, VERBATIM, M, MapType, Training, detached, has_map, parts
+from fuser.files.opaque import SPARSE, VERBATIM, MapType, Training, detached, has_map, parts
 from fuser.files.validity import check_size, significant_outputs
 from fuser.graph.meta import QUANTIZATION, SPARSE_PROTO
 
@@ -204,7 +205,7 @@ class Reader:
             tensor.metadata_props.update(_metadata(proto.metadata_props))
         return tensor
 
-    def _verbatim(self, proto: M) -> M:
+    def _verbatim[M: Message](self, proto: M) -> M:
         """A copy that needs no weights file."""
         copy = detached(proto)
         for tensor in parts(copy, onnx.TensorProto):

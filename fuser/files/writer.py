@@ -14,7 +14,7 @@ from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import defined_values, name_of
 
 _LARGE = 2**13  # bytes; shape inference cannot read settings, such as axes, from a weights file
-Deferred = tuple[onnx.TensorProto, ir.TensorProtocol]
+type Deferred = tuple[onnx.TensorProto, ir.TensorProtocol]
 
 
 class Outline:

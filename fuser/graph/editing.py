@@ -11,7 +11,7 @@ from fuser.graph.names import Names
 from fuser.graph.queries import dims, is_constant, is_used, name_of, operands, subgraphs, walk
 from fuser.graph.shapes import infer_model, infer_node
 
-_Annotated = Value | Node | ir.TensorProtocol
+type _Annotated = Value | Node | ir.TensorProtocol
 
 
 class Builder:

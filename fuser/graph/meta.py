@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy.typing as npt
 import onnx
@@ -14,11 +14,10 @@ Array = npt.NDArray[Any]
 Dim = int | str
 """A size, or a symbol. Equal symbols are equal sizes on every run; different ones may be equal too."""
 Dims = tuple[Dim, ...]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Key(Generic[T]):
+class Key[T]:
     """A typed entry of `meta`. Nothing else reads or writes there."""
 
     name: str
@@ -51,7 +50,7 @@ HIDDEN_SIZES = Key[frozenset[str]]("hidden_sizes")
 """The outputs of a model's nodes that must not be rewritten: see `guards_shape_conflict`."""
 
 
-def per_tensor(function: Callable[[Array], T]) -> Callable[[ir.TensorProtocol], T]:
+def per_tensor[T](function: Callable[[Array], T]) -> Callable[[ir.TensorProtocol], T]:
     """Cache a function of a constant's numbers on the tensor, which all copies of a model share."""
     key = f"{function.__module__}.{function.__qualname__}"
 

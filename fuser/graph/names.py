@@ -28,7 +28,7 @@ class Names:
         self._issued: Counter[str] = Counter()
 
     @classmethod
-    def of(cls, model: ir.Model) -> "Names":
+    def of(cls, model: ir.Model) -> Names:
         if (names := _NAMES.get(model)) is None:
             _NAMES.set(model, names := cls())
             names.register(model)
@@ -61,7 +61,7 @@ class Names:
             stem, _, number = name.rpartition(_MARK)
             self._issued[stem] = int(number) - 1
 
-    def copy(self) -> "Names":
+    def copy(self) -> Names:
         copy = Names()
         copy._taken, copy._issued = set(self._taken), self._issued.copy()
         return copy

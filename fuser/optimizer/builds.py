@@ -44,7 +44,7 @@ class BuildEnvironment:
     left_out: dict[str, str]
     """Why each pass was dropped."""
 
-    def for_fp32(self) -> "BuildEnvironment":
+    def for_fp32(self) -> BuildEnvironment:
         return replace(self, options=replace(self.options, precision="fp32"))
 
     def context(self, decisions: Decisions) -> Context:

@@ -43,7 +43,7 @@ class Plan:
     """The node count of its model. It identifies the model in old reports, which have no fingerprint."""
 
     @classmethod
-    def named_in(cls, keywords: Mapping[str, Any]) -> "Plan | None":
+    def named_in(cls, keywords: Mapping[str, Any]) -> Plan | None:
         if (given := parse_options({"plan": keywords.get("plan")}).plan) is None:
             return None
         plan = cls._read(path := Path(given))
@@ -57,7 +57,7 @@ class Plan:
         return plan
 
     @classmethod
-    def _read(cls, path: Path) -> "Plan":
+    def _read(cls, path: Path) -> Plan:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
@@ -79,7 +79,7 @@ class Plan:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path}: not a JSON report of fuser ({error})") from error
 
-    def fitted_to(self, model: ir.Model, options: Mapping[str, Any], has_samples: bool) -> "Plan":
+    def fitted_to(self, model: ir.Model, options: Mapping[str, Any], has_samples: bool) -> Plan:
         """The plan without what it decided under other `options`. Refuses another model's plan."""
         if self.fingerprint not in ("", fingerprint(model)) or self.nodes != sum(
             1 for _ in walk(model.graph)

@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx_ir as ir
 
 from fuser.graph.queries import walk
-
-Place = TypeVar("Place")
-Found = TypeVar("Found")
 
 _answers = ContextVar[dict[object, Any] | None]("answers", default=None)
 
@@ -43,7 +40,7 @@ def caching_in(answers: dict[object, Any] | None) -> Iterator[None]:
         _answers.reset(token)
 
 
-def until_edited(recognise: Callable[[Place], Found]) -> Callable[[Place], Found]:
+def until_edited[Place, Found](recognise: Callable[[Place], Found]) -> Callable[[Place], Found]:
     """Cache a function of a node or a value while rules run, until the graph next changes."""
 
     @wraps(recognise)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 import onnx_ir as ir
 
@@ -15,8 +15,6 @@ from fuser.graph.queries import dims, is_constant, name_of
 
 KEEP = "keep"
 """The option that every choice has: leave the graph as it is."""
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -93,16 +91,16 @@ class Decisions:
         self.made[choice.key] = made
         return str(made.chosen)
 
-    def replayed(self) -> "Decisions":
+    def replayed(self) -> Decisions:
         """For another build, which answers as this one did and asks no judge."""
         return Decisions({**self._plan, **self.made})
 
-    def timed_only(self) -> "Decisions":
+    def timed_only(self) -> Decisions:
         """As `replayed`, but without the choices left at their default, which may differ by precision."""
         timed = {key: each for key, each in self.made.items() if each.chosen != each.default}
         return Decisions({**self._plan, **timed})
 
-    def flipped(self, rule: str) -> "Decisions":
+    def flipped(self, rule: str) -> Decisions:
         """As `replayed`, but this rule keeps what it mostly rewrote, or rewrites what it mostly kept."""
         own = [each.chosen == KEEP for key, each in self.made.items() if rule_of(key) == rule]
         position = int(2 * sum(own) > len(own))
@@ -119,7 +117,7 @@ class Decisions:
     def is_planned(self, key: str) -> bool:
         return key in self._plan
 
-    def recall(self, key: str, kind: type[T], search: Callable[[], T]) -> T:
+    def recall[T](self, key: str, kind: type[T], search: Callable[[], T]) -> T:
         """The plan's answer to a costly search, or else the search's. `kind` describes it as JSON data."""
         if key in self._plan and not _has_type(self._plan[key].chosen, kind):
             raise InputError(f"--plan: its decision {key!r} is damaged")

@@ -21,7 +21,7 @@ from fuser.graph.shapes import inherit_facts, propagate
 from fuser.graph.shapes.declarations import may_be_declared_wrongly
 from fuser.rewriting.patch import Patch
 
-Replacements = Mapping[Value, Value]
+type Replacements = Mapping[Value, Value]
 
 
 def require_exclusive(inner: Iterable[Node], replaced: Iterable[Node | None]) -> None:

@@ -59,7 +59,7 @@ class Context:
     def target(self) -> Target:
         return TARGETS[self.options.target]
 
-    def quiet(self, decisions: Decisions) -> "Context":
+    def quiet(self, decisions: Decisions) -> Context:
         """A context for a trial build, which leaves nothing in the report."""
         return Context(self.options, self.runtime, self.samples, lambda _: None, decisions)
 

@@ -19,7 +19,7 @@ from fuser.rewriting.patch import Patch
 from fuser.rewriting.pattern import Match, Op
 
 Replacement = Value | Sequence[Value] | Mapping[Value, Value]
-Rewrite = Callable[..., Replacement]
+type Rewrite = Callable[..., Replacement]
 _REWRITES_PER_NODE = 20  # far more than any terminating set of rules needs
 
 

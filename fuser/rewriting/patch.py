@@ -21,7 +21,7 @@ from fuser.runtime import Runtime
 from fuser.runtime.machine import installed_runtime_has
 from fuser.targets import Target
 
-Operand = Value | Array | float | Sequence[float] | None
+type Operand = Value | Array | float | Sequence[float] | None
 """An input of a new node. Python ints become int64, and floats take the type of the node's first value."""
 
 

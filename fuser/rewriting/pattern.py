@@ -23,7 +23,7 @@ class Match:
     inner: tuple[Node, ...] = ()
     """The nodes that the rewrite is meant to make unnecessary."""
 
-    def binding(self, name: str, found: Value | Node) -> Sequence["Match"]:
+    def binding(self, name: str, found: Value | Node) -> Sequence[Match]:
         """The match with the name bound, or none if the name stands for something else."""
         if self.bound.get(name) is found:
             return (self,)
@@ -46,7 +46,7 @@ class Const:
 class AnyOf:
     """Any of several spellings. The rule receives None for a name that the matching one lacks."""
 
-    def __init__(self, *spellings: "Pattern") -> None:
+    def __init__(self, *spellings: Pattern) -> None:
         self.spellings = spellings
 
 
@@ -64,7 +64,7 @@ class Op:
     def __init__(
         self,
         op_types: str,
-        *inputs: "Pattern",
+        *inputs: Pattern,
         name: str | None = None,
         shared: bool = False,
         domain: str = "",
@@ -111,7 +111,7 @@ class Op:
             return False
 
 
-Pattern = Op | Const | AnyOf | str | float
+type Pattern = Op | Const | AnyOf | str | float
 
 
 def is_close(found: float | None, wanted: float) -> bool:

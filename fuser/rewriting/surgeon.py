@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def surgeon_pass(
-    function: Callable[["gs.Graph"], object],
+    function: Callable[[gs.Graph], object],
     *,
     name: str | None = None,
     stage: str = "fuse",

@@ -16,7 +16,7 @@ from fuser.graph.shapes.declarations import contain_shared_names, inputs_with_sh
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import Feeds, typed_for
 
-_Summary = Callable[[Builder, Value], Value]
+type _Summary = Callable[[Builder, Value], Value]
 
 
 class Capture:

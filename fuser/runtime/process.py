@@ -16,7 +16,7 @@ from fuser import limits
 from fuser.errors import RunError, RunTimeout
 
 _lock = threading.Lock()
-_workers: dict[object, "Worker"] = {}
+_workers: dict[object, Worker] = {}
 """By its kind and the process that started it, since a forked child must not share its parent's."""
 
 
@@ -38,7 +38,7 @@ class Worker:
         atexit.register(self.stop)
 
     @classmethod
-    def current(cls, *command: str | Path) -> "Worker":
+    def current(cls, *command: str | Path) -> Worker:
         """The running worker, or a new one. A subclass may run another `command`."""
         with _lock:
             if (worker := _workers.get(key := (os.getpid(), command))) is None or not worker.is_alive:
@@ -58,7 +58,7 @@ class Worker:
                 timer.start()
                 self._send((function, arguments))
                 succeeded, result = self._read(self._process.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):
+            except EOFError, OSError, pickle.UnpicklingError:
                 self.stop()
                 timer.join(0.1)
                 if not timer.is_alive():

@@ -36,9 +36,7 @@ class Runtime:
     """Of custom operators."""
 
     @classmethod
-    def for_target(
-        cls, target: Target, threads: int | None, custom_ops: Sequence[PathLike] = ()
-    ) -> "Runtime":
+    def for_target(cls, target: Target, threads: int | None, custom_ops: Sequence[PathLike] = ()) -> Runtime:
         sentence = _substitution(target, threads)
         return cls(
             CPU if sentence else target.provider, threads, sentence, target, custom_libraries(custom_ops)

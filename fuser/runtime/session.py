@@ -20,7 +20,7 @@ from fuser.options import PathLike
 from fuser.runtime.process import Worker
 
 CPU = "CPUExecutionProvider"
-Feeds = Mapping[str, Any]
+type Feeds = Mapping[str, Any]
 _keys = itertools.count()
 
 
@@ -68,7 +68,7 @@ class Session:
         return Path(self.call("end_profiling")).read_text("utf-8")
 
     @staticmethod
-    def time_in_turns(runs: Sequence[tuple["Session", Feeds]], rounds: int) -> list[list[float]]:
+    def time_in_turns(runs: Sequence[tuple[Session, Feeds]], rounds: int) -> list[list[float]]:
         """For each round, the milliseconds that each session took on its feeds."""
         (worker,) = {session._live_worker() for session, _ in runs}
         times: list[list[float]] = worker.call(

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from fuser.runtime.providers import Runtime
 from fuser.runtime.session import Feeds, Session, typed_for
 
-Pairs = list[list[float]]
+type Pairs = list[list[float]]
 
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 200
 _SHORTEST_TIMEOUT, _SLOWEST = 10.0, 100

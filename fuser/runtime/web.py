@@ -61,7 +61,7 @@ def why_no_web(threads: int | None) -> str:
     except OSError:
         return f"it needs Node, and then `npm install {WEB}` in this folder"
     except RunError:
-        return f"Node cannot load {_package()}. Install it again, under Node 20 or newer"
+        return f"Node cannot load {_package()}. Install it again, under Node 26 or newer"
     return ""
 
 

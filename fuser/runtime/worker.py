@@ -20,7 +20,7 @@ import onnxruntime as ort
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 _sessions: dict[int, Any] = {}
 
-Feeds = dict[str, Any]
+type Feeds = dict[str, Any]
 """A tensor of a type that numpy lacks travels as (ONNX's number for the type, shape, bytes)."""
 
 

@@ -10,7 +10,7 @@ from fuser.errors import InputError
 from fuser.graph.queries import Array, Dims, dims, name_of
 from fuser.samples.stored import UNNAMED
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 def checked_shapes(label: str, sample: Mapping[str, Any], inputs: Sequence[ir.Value]) -> dict[str, Shape]:

@@ -9,7 +9,7 @@ from typing import Any
 from fuser.errors import InputError
 from fuser.samples.stored import reading
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 """Height and width."""
 
 _BILINEAR, _LAST_FILTER = 2, 5  # as Pillow numbers them
@@ -45,7 +45,7 @@ class ImageProcessor:
     bgr: bool = False
 
     @classmethod
-    def read(cls, path: Path) -> "ImageProcessor":
+    def read(cls, path: Path) -> ImageProcessor:
         with reading(path):
             stored = json.loads(path.read_bytes())
         try:

@@ -53,7 +53,7 @@ class _PictureInput:
     """By axis, those that the model or --shape fixes."""
 
     @classmethod
-    def of(cls, model: ir.Model, options: Options) -> "_PictureInput":
+    def of(cls, model: ir.Model, options: Options) -> _PictureInput:
         inputs = required_inputs(model.graph)
         if len(inputs) != 1 or inputs[0].dtype is None:
             names = ", ".join(repr(value.name) for value in inputs) or "none"

@@ -19,7 +19,7 @@ from fuser.samples.selection import drawn, files_under, regular, share, suffix
 from fuser.samples.stored import Dataset, Spool, Stored, as_feed
 from fuser.text import counted
 
-Function = Callable[[str], Any]
+type Function = Callable[[str], Any]
 
 _TRIES = 8
 """A kind of file is taken for stray once the function has failed on this many, and read none."""

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,6 @@ from fuser.errors import InputError
 from fuser.graph.meta import FOLDER
 from fuser.text import counted
 
-T = TypeVar("T")
 _STRAY_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
 _NOTICES = re.compile(r"(readme|licen[cs]e)(\.(txt|md|rst))?")
 
@@ -68,7 +67,7 @@ def regular(path: str | Path) -> Path:
     return Path(path)
 
 
-def picked(items: Sequence[T], most: int) -> list[T]:
+def picked[T](items: Sequence[T], most: int) -> list[T]:
     """Up to `most` of the items, in their order: at random, but the same on every run."""
     return [items[index] for index in sorted(drawn(len(items), most))]
 
@@ -83,7 +82,7 @@ def share(used: int, total: int, noun: str) -> str:
     return counted(total, noun) if used == total else f"{used:,} of {counted(total, noun)}"
 
 
-def batches(items: Sequence[T], size: int, full: bool) -> list[list[T]]:
+def batches[T](items: Sequence[T], size: int, full: bool) -> list[list[T]]:
     """The items in groups. If these must be `full`, the last one starts over with the first items."""
     end = len(items) + (-len(items) % size if full else 0)
     return [

@@ -11,7 +11,7 @@ from fuser.graph.operators import argument
 from fuser.graph.queries import Dim, dims, is_op, name_of, operand, optional_operand, size_of
 from fuser.samples.fitting import Shape
 
-Role = Literal["batch", "height", "width", "length", "audio", "past", "total"]
+type Role = Literal["batch", "height", "width", "length", "audio", "past", "total"]
 
 
 @dataclass(frozen=True)

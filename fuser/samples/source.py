@@ -41,7 +41,7 @@ from fuser.samples.variations import (
     with_compared_numbers,
 )
 
-Guess = tuple[AxisSizes, dict[str, Shape]]
+type Guess = tuple[AxisSizes, dict[str, Shape]]
 
 _FAR_SIZES = (2, 8)
 """By what factor an axis must differ, for a second and for a third input to be timed."""

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -25,7 +25,6 @@ from fuser.errors import InputError
 from fuser.graph.queries import Array, name_of
 from fuser.limits import SAMPLE_BYTES
 
-T = TypeVar("T")
 UNNAMED = "arr_0"
 """What numpy calls an array that was saved without a name."""
 PICKLED = "it holds pickled objects, which are never loaded; save plain arrays with numpy.savez"
@@ -63,7 +62,7 @@ class Spool:
     def __init__(self) -> None:
         self._folder, self._numbers = tempfile.TemporaryDirectory(prefix="fuser-"), itertools.count()
 
-    def park(self, content: T) -> Callable[[], T]:
+    def park[T](self, content: T) -> Callable[[], T]:
         """Returns the function that reads it back."""
         name = str(next(self._numbers))
         try:

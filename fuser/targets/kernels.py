@@ -14,7 +14,7 @@ from onnx_ir import DataType
 
 from fuser.graph.operators import find_schema
 
-Binding = Mapping[str, DataType]
+type Binding = Mapping[str, DataType]
 """A type for some of an operator's type variables."""
 
 

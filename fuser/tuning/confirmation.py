@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from fuser.rewriting.choices import KEEP, Decision, overruled, rule_of
 from fuser.runtime.timing import Speedup
 
-Built = TypeVar("Built")
 _NEAR_TIE = 1.05
 
 
-def confirmed(
+def confirmed[Built](
     decisions: Mapping[str, Decision],
     tuned: Built,
     build: Callable[[Mapping[str, Decision]], Built],
@@ -43,7 +41,7 @@ def confirmed(
     return tuned
 
 
-def are_needless(
+def are_needless[Built](
     wins: Iterable[Decision], tuned: Built, plainer: Built, compare: Callable[[Built, Built], Speedup]
 ) -> bool:
     """Whether two timings in a row prefer the build without the wins.

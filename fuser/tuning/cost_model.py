@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fuser.rewriting.lowering import Lowering, Selection, Site
 
-Option = tuple[str, str]
+type Option = tuple[str, str]
 """A site's name, and one of its forms."""
 
 _NEVER = 1e15
@@ -26,7 +26,7 @@ class CostModel:
     """The cost of each link's way into or out of the narrow type, by its position."""
 
     @staticmethod
-    def untimed(lowering: Lowering) -> "CostModel":
+    def untimed(lowering: Lowering) -> CostModel:
         """A cost model without timing, in which a layer gains by the bytes that it saves.
 
         A site between layers gains nothing itself, so it is lowered only to save conversions.
@@ -42,7 +42,7 @@ class CostModel:
     @staticmethod
     def timed(
         lowering: Lowering, gains: Mapping[Option, float], per_call: float, per_element: float
-    ) -> "CostModel":
+    ) -> CostModel:
         for_size = {
             (site.name, name): _SIZE_GAIN * (1 + form.saved_bytes) / _most_saved(lowering)
             for site in lowering.sites

@@ -14,7 +14,7 @@ from fuser.runtime import timing
 from fuser.runtime.profiling import KernelProfile, kernel_profiles
 from fuser.tuning.cost_model import CostModel, Option
 
-Trial = Callable[[Selection], tuple[ir.Model, Mapping[str, str]]]
+type Trial = Callable[[Selection], tuple[ir.Model, Mapping[str, str]]]
 """Lowers a copy of the model roughly. Gives it with the site of each new node."""
 
 _PROFILER = 0.0025

@@ -62,7 +62,7 @@ class Snapshot:
                 return True
         return False
 
-    def unmatched(self, starts: Iterable[ir.Value], other: "Snapshot", tolerance: float) -> list[ir.Value]:
+    def unmatched(self, starts: Iterable[ir.Value], other: Snapshot, tolerance: float) -> list[ir.Value]:
         """Back from `starts`, in the graph's order, all that the other model does not also compute."""
         found = set(starts)
         pending, seen = list(found), set(found)

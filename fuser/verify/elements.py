@@ -26,7 +26,7 @@ class Answer:
     numbers: Array
 
     @staticmethod
-    def of(output: Any) -> "Answer":
+    def of(output: Any) -> Answer:
         return Answer(_structure(output), as_array(output))
 
     @property
@@ -38,7 +38,7 @@ class Answer:
         """Whether it is empty or has no finite number, and so would look the same after most errors."""
         return not self.numbers.size or (self.is_float and not np.isfinite(self.numbers).any())
 
-    def distances(self, other: "Answer") -> Array:
+    def distances(self, other: Answer) -> Array:
         """Each element's absolute error. Integers, strings and non-finite values differ infinitely."""
         want, got = self.numbers, other.numbers
         if not self.is_float:
@@ -50,7 +50,7 @@ class Answer:
             distances = np.where(same, 0, np.where(np.isnan(distances), np.inf, distances))
         return distances
 
-    def range_error(self, other: "Answer") -> float:
+    def range_error(self, other: Answer) -> float:
         """The largest error over the largest value."""
         if self.structure != other.structure:
             return np.inf

@@ -37,8 +37,8 @@ _FAR = 10
 """An element that is off by this many tolerances is wrong, even if rounding explains it."""
 _SATURATED = 1e-6  # smaller errors are those of a Sigmoid near zero
 
-Answers = dict[str, Answer]
-Trial = list[Answers | RunError]
+type Answers = dict[str, Answer]
+type Trial = list[Answers | RunError]
 """A model's answers to each input of a batch."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from ..feeds import FeedSource
@@ -70,7 +70,7 @@ def stem(repository: HubRepository) -> str:
 def exporting(repository: HubRepository) -> Iterator[None]:
     """Makes the exporters importable, or says what to install."""
     try:
-        declare_torchvision_operators()
+        mend_optimum()
         yield
     except ModuleNotFoundError as error:
         raise FetchError(
@@ -78,13 +78,11 @@ def exporting(repository: HubRepository) -> Iterator[None]:
         ) from error
 
 
-def declare_torchvision_operators() -> None:
-    """Beside torch's CPU build, torchvision's CUDA build lacks two operators that its import refers to."""
-    import torch
+def mend_optimum() -> None:
+    """optimum keeps partial functions as class attributes, which Python 3.14 would bind like methods."""
+    from optimum.utils import NormalizedConfig
 
-    if version("torch").endswith("+cpu") and not version("torchvision").endswith("+cpu"):
-        for name in ("nms", "qnms"):
-            if not hasattr(torch.ops.torchvision, name):
-                torch.library.define(
-                    f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou) -> Tensor"
-                )
+    def with_args(cls: type, allow_new: bool = False, **names: str) -> object:
+        return staticmethod(partial(cls, allow_new=allow_new, **names))
+
+    NormalizedConfig.with_args = classmethod(with_args)

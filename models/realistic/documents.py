@@ -8,7 +8,7 @@ from .english import passage
 from .images import IMAGENET_MEAN, IMAGENET_STD, captured, normalized_batch, photograph
 
 LINE_HEIGHT = 48
-Colour = tuple[int, ...]
+type Colour = tuple[int, ...]
 
 
 def ink_and_paper(rng: Rng) -> tuple[Colour, Colour]:

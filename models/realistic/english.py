@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from ..feeds import Item, Rng
+from ..feeds import Rng
 
 # People, things, verbs and places, each separated by spaces.
 TOPICS = [
@@ -84,7 +84,7 @@ TEMPLATES = [
 ]
 
 
-def pick(rng: Rng, items: Sequence[Item]) -> Item:
+def pick[Item](rng: Rng, items: Sequence[Item]) -> Item:
     return items[int(rng.integers(len(items)))]
 
 

@@ -37,7 +37,9 @@ def candidate(rng: Rng) -> Image.Image:
     box = photograph(rng, 48)
     if rng.random() < 0.6:
         side = int(rng.integers(40, 49))
-        box.paste(face(rng, side), tuple(rng.integers(0, 49 - side, 2).tolist()))
+        picture = face(rng, side)
+        left, top = rng.integers(0, 49 - side, 2).tolist()
+        box.paste(picture, (left, top))
     return box
 
 
@@ -51,6 +53,6 @@ def crowd_feed(rng: Rng, scale: float) -> Feed:
     scene = photograph(rng, side)
     corners = np.indices((side // CROWD_CELL,) * 2).reshape(2, -1).T * CROWD_CELL
     for corner in rng.permutation(corners)[: 1 + int(len(corners) * rng.uniform(0.1, 0.4))]:
-        position = corner + rng.integers(0, CROWD_CELL // 2, 2)
-        scene.paste(face(rng, int(rng.integers(11, 16))), tuple(position.tolist()))
+        left, top = (corner + rng.integers(0, CROWD_CELL // 2, 2)).tolist()
+        scene.paste(face(rng, int(rng.integers(11, 16))), (left, top))
     return {"input_1": mtcnn_batch(rng, [scene])}

@@ -1,7 +1,7 @@
 """Builds an ONNX graph node by node, with seeded weights."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,9 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ..feeds import Array
 
-Operand: TypeAlias = str | Array | float | list[int] | list[float]
+type Operand = str | Array | float | list[int] | list[float]
 """A value's name, or a constant. Python floats become float32, and ints int64."""
-Shape: TypeAlias = Sequence[int | str]
+type Shape = Sequence[int | str]
 
 
 class GraphBuilder:

@@ -57,14 +57,14 @@ class Activation:
     gain: float = 1.0
 
     @staticmethod
-    def ending_at(value: Value | None) -> "Activation | None":
+    def ending_at(value: Value | None) -> Activation | None:
         """The activation that computes the value, if its gain is 1."""
         found = Activation.scaled_ending_at(value)
         return found if found and found.gain == 1 else None
 
     @staticmethod
     @until_edited
-    def scaled_ending_at(value: Value | None) -> "Activation | None":
+    def scaled_ending_at(value: Value | None) -> Activation | None:
         node = producer(value, *_SETTINGS, "Mul", "Div", "Add")
         if node is None or value is None or value.dtype not in _FLOATS:
             return None
@@ -75,7 +75,7 @@ class Activation:
 
     @staticmethod
     @until_edited
-    def around(node: Node) -> "Activation | None":
+    def around(node: Node) -> Activation | None:
         """The largest activation that the node is a part of."""
         found, current = None, node
         for _ in range(_LONGEST):
@@ -225,7 +225,7 @@ def _finished(found: Activation, nodes: list[Node]) -> Activation:
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
 def _gelu(x: Array, approximate: str) -> Any:

@@ -45,7 +45,7 @@ class Affine:
 
     @staticmethod
     @until_edited
-    def of(node: Node | None) -> "Affine | None":
+    def of(node: Node | None) -> Affine | None:
         """The node as a scale and shift, unless onnxruntime fuses it as a part of something larger."""
         if node is None or not is_op(node, *OP_TYPES.split("|")) or node.outputs[0].dtype not in EXACT_TYPES:
             return None
@@ -60,7 +60,7 @@ class Affine:
         return None if Activation.around(node) or is_part_of_norm(node) else Affine(x, scale, shift, (node,))
 
     @staticmethod
-    def ending_at(value: Value) -> "Affine | None":
+    def ending_at(value: Value) -> Affine | None:
         """The run of scales and shifts that computes the value, as far back as nothing else needs them."""
         chain = Affine.of(value.producer())
         while chain and len(chain.nodes) < _LONGEST_CHAIN and sole_user(chain.x):

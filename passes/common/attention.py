@@ -37,7 +37,7 @@ class Heads:
     """How many query heads in a row share each of these."""
 
     @staticmethod
-    def of(value: Value, perm: tuple[int, ...] = _IN_ORDER) -> "Heads":
+    def of(value: Value, perm: tuple[int, ...] = _IN_ORDER) -> Heads:
         """transpose(value, perm), traced back through Transposes, scales and a repetition of heads."""
         require(rank(value) == 4)
         heads = Heads(value, perm)
@@ -45,7 +45,7 @@ class Heads:
             heads = earlier
         return heads
 
-    def _traced_back(self) -> "Heads | None":
+    def _traced_back(self) -> Heads | None:
         if (node := producer(self.source, "Transpose")) and (inner := argument(node, "perm")):
             return replace(self, source=operand(node), perm=tuple(inner[axis] for axis in self.perm))
         if scaled := _scaled(self.source):
@@ -86,7 +86,7 @@ class Attention:
     """From the product of queries and keys to the result."""
 
     @staticmethod
-    def ending_at(result: Value) -> "Attention":
+    def ending_at(result: Value) -> Attention:
         """Refuses anything else."""
         context, outer_guard = _unguarded(result)
         mix = require(producer(context, "MatMul"))
@@ -118,7 +118,7 @@ class _Scores:
     biases: tuple[Value, ...] = ()
 
     @staticmethod
-    def of(value: Value, depth: int = 4) -> "_Scores | None":
+    def of(value: Value, depth: int = 4) -> _Scores | None:
         node = producer(value, "MatMul", "Mul", "Div", "Add")
         if node is None or depth < 0:
             return None

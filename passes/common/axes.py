@@ -28,7 +28,7 @@ from fuser import (
 
 from . import elementwise
 
-Carriers = dict[int, int]
+type Carriers = dict[int, int]
 """By the index of an input, the axis of it that an axis of the output runs along."""
 
 _UNARY = (

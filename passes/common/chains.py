@@ -23,7 +23,7 @@ class Chain:
     """By their output, each after those that it reads."""
 
     @staticmethod
-    def starting_at(x: Value, axis: int, admits: Callable[[Layer], bool], *, skips: bool) -> "Chain":
+    def starting_at(x: Value, axis: int, admits: Callable[[Layer], bool], *, skips: bool) -> Chain:
         """Grow a chain forwards from x. Only with `skips` may elementwise work read x itself."""
         chain, pending = Chain(x, axis, {}), [x]
         for value in pending:
@@ -38,7 +38,7 @@ class Chain:
                     pending.append(output)
         return chain
 
-    def past_layers(self) -> "Chain":
+    def past_layers(self) -> Chain:
         """The chain without the elementwise work that reads no layer's result, and all that needs it."""
         steps: dict[Value, Layer | Elementwise] = {}
         for output, step in self.steps.items():

@@ -42,7 +42,7 @@ class ChannelGroup:
     """A grouped Conv that counts as a step, since `rebuilt` is given its replacement."""
 
     @staticmethod
-    def around(start: Value, count: int, axis: int, through: Node | None = None) -> "ChannelGroup":
+    def around(start: Value, count: int, axis: int, through: Node | None = None) -> ChannelGroup:
         """Refuses if any other kind of node touches the channels."""
         group, pending, seen = ChannelGroup(count, axis, through=through), [start], {start}
         while pending:

@@ -22,7 +22,7 @@ class Elementwise:
     activation: Activation | None = None
 
     @staticmethod
-    def ending_in(node: Node | None) -> "Elementwise | None":
+    def ending_in(node: Node | None) -> Elementwise | None:
         if node is None or not is_op(node, *UNARY, *BINARY):
             return None
         if found := Activation.around(node):

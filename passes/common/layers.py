@@ -56,7 +56,7 @@ class Layer:
     """`weights` as they were read. While they are unchanged, `build` reuses the stored tensor."""
 
     @staticmethod
-    def of(node: Node | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> "Layer | None":
+    def of(node: Node | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> Layer | None:
         """The layer that is this node alone."""
         if node is None or not is_op(node, *LINEAR) or operand(node, 1).dtype not in dtypes:
             return None
@@ -76,7 +76,7 @@ class Layer:
         return Layer(node.op_type, operand(node), weights, bias, groups, geometry, (node,), weights)
 
     @staticmethod
-    def starting_at(node: Node | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> "Layer | None":
+    def starting_at(node: Node | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> Layer | None:
         """The layer of this node, with the bias that follows if it is a MatMul."""
         layer = Layer.of(node, dtypes)
         add = layer and layer.op_type == "MatMul" and sole_user(layer.output)
@@ -88,7 +88,7 @@ class Layer:
         return layer
 
     @staticmethod
-    def ending_at(value: Value | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> "Layer | None":
+    def ending_at(value: Value | None, dtypes: tuple[DataType, ...] = EXACT_TYPES) -> Layer | None:
         add = producer(value, "Add")
         if add is None:
             return Layer.of(producer(value, *LINEAR), dtypes)
@@ -96,7 +96,7 @@ class Layer:
         return next((layer for layer in layers if layer and layer.output is value), None)
 
     @staticmethod
-    def reading(value: Value) -> "list[Layer] | None":
+    def reading(value: Value) -> list[Layer] | None:
         """The layers that take the value as their input, if nothing else needs it."""
         layers = [Layer.starting_at(user) for user in value.consumers()]
         found = [
@@ -105,17 +105,17 @@ class Layer:
         return found if found and len(found) == len(layers) and not value.is_graph_output() else None
 
     @staticmethod
-    def depthwise(x: Value, scale: Array, shift: Array | None = None) -> "Layer":
+    def depthwise(x: Value, scale: Array, shift: Array | None = None) -> Layer:
         """A scale and a shift for each channel, as a 1x1 Conv2d."""
         return Layer("Conv", x, scale.reshape(-1, 1, 1, 1), shift, groups=scale.size)
 
     @staticmethod
-    def identity(x: Value) -> "Layer":
+    def identity(x: Value) -> Layer:
         """The depthwise Conv2d that changes nothing. It takes an image into the blocked layout."""
         return Layer.depthwise(x, np.ones(require(size_of(x, 1))))
 
     @staticmethod
-    def stacked(layers: "list[Layer]") -> "Layer":
+    def stacked(layers: list[Layer]) -> Layer:
         """One layer with the outputs of all these parallel ones."""
         weights = np.concatenate([layer.weights for layer in layers])
         return replace(
@@ -188,17 +188,17 @@ class Layer:
         """The bias in double precision; zeros if there is none."""
         return np.zeros(self.outputs) if self.bias is None else self.bias.astype(np.float64)
 
-    def is_parallel_to(self, other: "Layer") -> bool:
+    def is_parallel_to(self, other: Layer) -> bool:
         """Whether both are dense and read the same windows of the same tensor."""
         same = all(getattr(self, name) == getattr(other, name) for name in _WINDOW)
         alike = self.pads is not None and self.op_type != "ConvTranspose"
         return same and self.groups == other.groups == 1 and (alike or self.geometry == other.geometry)
 
-    def rows(self, start: int, stop: int) -> "Layer":
+    def rows(self, start: int, stop: int) -> Layer:
         """The dense layer that computes only these outputs."""
         return replace(self, weights=self.weights[start:stop], bias=self.bias_or_zeros[start:stop])
 
-    def along_rows(self) -> "Layer":
+    def along_rows(self) -> Layer:
         """A one-dimensional convolution as a two-dimensional one, of each row of an image."""
         geometry = dict(self.geometry)
         for name, unit in (("strides", 1), ("dilations", 1), ("output_padding", 0), ("pads", 0)):
@@ -211,7 +211,7 @@ class Layer:
         sums = self.weights.reshape(self.groups, -1, self.weights.shape[1], np.prod(self.kernel, dtype=int))
         return np.einsum("goik,gi->go", sums, levels.reshape(self.groups, -1), dtype=np.float64).ravel()  # type: ignore[no-any-return]
 
-    def fold_output_affine(self, scale: Array, shift: Array) -> "Layer":
+    def fold_output_affine(self, scale: Array, shift: Array) -> Layer:
         """scale * layer(x) + shift, for each output channel."""
         weights = self.weights
         if (scale != 1).any():
@@ -223,12 +223,12 @@ class Layer:
         require(np.isfinite(self.bias_or_zeros).all() or scale.all(), "its bias is infinite")
         return replace(self, weights=weights, bias=self.bias_or_zeros * scale + shift)
 
-    def fold_input_affine(self, scale: Array, shift: Array) -> "Layer":
+    def fold_input_affine(self, scale: Array, shift: Array) -> Layer:
         """layer(scale * x + shift), for each input channel."""
         require(not (shift.any() and self.sees_border), "the padding would be shifted too")
         return replace(self.with_input_scale(scale), bias=self.bias_or_zeros + self.shift_as_bias(shift))
 
-    def with_input_scale(self, scale: Array) -> "Layer":
+    def with_input_scale(self, scale: Array) -> Layer:
         """layer(scale * x), for each input channel."""
         if (scale == 1).all():
             return self

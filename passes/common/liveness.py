@@ -12,7 +12,7 @@ from .axes import carriers
 from .masks import AttentionMask, PoolingMask
 from .selections import Selection
 
-Reader = AttentionMask | PoolingMask | Selection
+type Reader = AttentionMask | PoolingMask | Selection
 
 
 class Liveness:

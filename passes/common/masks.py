@@ -46,7 +46,7 @@ class AttentionMask:
     """What a true and a false condition amount to as an additive mask."""
 
     @staticmethod
-    def of(softmax: Node) -> "AttentionMask | None":
+    def of(softmax: Node) -> AttentionMask | None:
         """The mask of a Softmax over the last axis, if it comes from an input and can silence a key."""
         node = producer(operand(softmax), "Add", "Where") if is_op(softmax, "Softmax") else None
         count = rank(softmax.outputs[0]) or 0
@@ -65,7 +65,7 @@ class AttentionMask:
         return None
 
     @staticmethod
-    def behind(weights: Value) -> "AttentionMask | None":
+    def behind(weights: Value) -> AttentionMask | None:
         """The mask whose silenced keys are zeros in these attention weights."""
         if (node := producer(weights, "Softmax", "Cast", "Identity", "Where")) is None:
             return None
@@ -94,7 +94,7 @@ class PoolingMask:
     value: Value
 
     @staticmethod
-    def of(factor: Value) -> "PoolingMask | None":
+    def of(factor: Value) -> PoolingMask | None:
         while node := producer(factor, "Cast", "Expand"):  # neither makes anything else of a zero
             factor = operand(node)
         is_flag = factor.dtype in (DataType.BOOL, DataType.INT32, DataType.INT64)

@@ -11,7 +11,7 @@ from .numerics import keeps_digits
 ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Pow")
 _DEEPEST = 7
 
-Polynomial = dict[tuple[int, ...], float]
+type Polynomial = dict[tuple[int, ...], float]
 """The coefficient for each tuple of the variables' exponents."""
 
 

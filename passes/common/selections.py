@@ -16,7 +16,7 @@ class Selection:
     end: int
 
     @staticmethod
-    def of(node: Node) -> "Selection | None":
+    def of(node: Node) -> Selection | None:
         """What the node takes, if that is at most half of an axis other than the last."""
         try:
             axis, start, end = _bounds(node)

@@ -2,7 +2,7 @@
 
 from fuser import Node, argument, operand, rank, require
 
-Bounds = tuple[int, int, int]
+type Bounds = tuple[int, int, int]
 
 
 def cuts_of(node: Node) -> dict[int, Bounds]:

@@ -37,4 +37,6 @@ def _is_transpose(weights: Value, table: Value) -> bool:
     if not fits or weights.is_graph_output() or _is_looked_up(weights):
         return False
     columns, rows = require(constant(weights)), require(constant(table))
-    return all(map(np.array_equal, columns, rows.T))  # line by line, to stop at the first difference
+    return all(
+        map(np.array_equal, columns, rows.T, strict=True)
+    )  # line by line, to stop at the first difference

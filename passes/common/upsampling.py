@@ -16,7 +16,7 @@ class Upsampling:
     node: Node
 
     @staticmethod
-    def of(value: Value | None) -> "Upsampling | None":
+    def of(value: Value | None) -> Upsampling | None:
         node = producer(value, "Resize", "Upsample")
         scales = node and spatial_scales(node)
         if not node or not scales or argument(node, "mode") != "nearest":

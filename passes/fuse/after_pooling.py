@@ -84,7 +84,7 @@ def _keeps_level(pool: Node) -> bool:
     is_plain = argument(pool, "auto_pad") in ("NOTSET", "VALID") and not argument(pool, "ceil_mode")
     # onnxruntime also fills up an image that is smaller than the window.
     sizes = require(dims(operand(pool)))[2:]
-    fits = all(map(at_least, sizes, argument(pool, "kernel_shape")))
+    fits = all(map(at_least, sizes, argument(pool, "kernel_shape"), strict=False))
     return is_plain and fits and not any(argument(pool, "pads", []))
 
 

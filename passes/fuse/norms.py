@@ -80,7 +80,7 @@ def fold_norm_affine(patch: Patch, x: Value, scale: Array, norm: Node) -> dict[V
     require((scale != 1).any() or shift.any())
     require(scale.shape == shift.shape == (size_of(x, -1),) and not any(map(is_used, norm.outputs[1:])))
     layers = require(Layer.reading(norm.outputs[0]))
-    require(all(layer.axis == -1 for layer in layers) and np.isfinite([scale, shift]).all())
+    require(all(layer.axis == -1 for layer in layers) and np.isfinite(np.stack([scale, shift])).all())
     require(not shift.any() or all(layer.bias is not None for layer in layers), "it would add a bias")
     bare = patch.op("LayerNormalization", x, np.ones_like(scale), **attributes(norm))
     return {layer.output: layer.fold_input_affine(scale, shift).build(patch, bare) for layer in layers}

@@ -22,7 +22,7 @@ from fuser import (
 from ..common.axes import Carriers, carriers, rebuilt
 from ..common.selections import Selection
 
-Region = dict[Node, Carriers]
+type Region = dict[Node, Carriers]
 """Nodes in order, each with the inputs that carry the selected axis."""
 
 

@@ -65,7 +65,7 @@ def skip_padding(patch: Patch, softmax: Node) -> dict[Value, Value]:
     return _rewrite(patch, nodes, packed, changed, packing)
 
 
-Packed = dict[Node, list[int]]
+type Packed = dict[Node, list[int]]
 """The nodes that run on packed tensors, each with the indices of its packed inputs."""
 
 

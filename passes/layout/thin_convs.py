@@ -17,7 +17,7 @@ _SIDES = (1, 2, 4, 8, 16, 32)
 _LONE_BLOCK = 1.4  # the time of a product when a Conv has one block of outputs, over that with several
 _LEAST_GAIN = 1.4  # the factor in cost from which tiles pay for shuffling their pixels back
 
-Tile = tuple[int, ...]
+type Tile = tuple[int, ...]
 
 
 @rule(Op("Conv"))

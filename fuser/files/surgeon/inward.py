@@ -18,7 +18,7 @@ from fuser.graph.editing import copy_annotations
 class _Scope:
     graph: ir.Graph
     origin: ir.Graph | None
-    outer: "_Scope | None"
+    outer: _Scope | None
     values: ChainMap[int | str, ir.Value] = field(default_factory=ChainMap)
     """By a tensor's identity, and a variable by its name too, which is how graphsurgeon's export links."""
 

@@ -102,7 +102,7 @@ def _by_library(node: Node) -> list[Inferred]:
             library.ShapeInferenceContext({node.domain: version}),
             Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs),
         )
-    except (ValueError, IndexError, TypeError):
+    except ValueError, IndexError, TypeError:
         return []
     symbols = {alias: symbol for symbol, alias in aliases.items()}
     return [

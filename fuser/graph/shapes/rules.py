@@ -333,7 +333,7 @@ def _float_range(node: Node) -> PartialDims:
     return (None if narrow == wide else derived(name_of(node.outputs[0])),)
 
 
-ShapeRule = Callable[[Node], PartialDims | None]
+type ShapeRule = Callable[[Node], PartialDims | None]
 """Gives None if not even the rank can be known, and refuses if it has no opinion."""
 
 GAP_FILLERS: dict[str, ShapeRule] = {

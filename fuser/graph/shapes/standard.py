@@ -11,8 +11,8 @@ from fuser.graph.operators import BROADCASTING, LINEAR, attribute_key
 from fuser.graph.queries import Array, Dim, constant, dims
 from fuser.graph.shapes.values import known_numbers
 
-PartialDims = tuple[Dim | None, ...]
-Inferred = tuple[ir.TypeProtocol | None, PartialDims | None]
+type PartialDims = tuple[Dim | None, ...]
+type Inferred = tuple[ir.TypeProtocol | None, PartialDims | None]
 
 _LARGEST_SETTING = 64  # elements; inference reads only small constants such as axes and scales
 _BLIND_TO_DATA = frozenset({*BROADCASTING, *LINEAR, "BatchNormalization", "Cast", "Clip", "Concat", "Gather"})
@@ -106,7 +106,7 @@ def _ask_onnx(
     opsets = [onnx.helper.make_opsetid(node.domain, node.version or 1)]
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError):
+    except onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError:
         return None
     return [_read(found.get(name, onnx.TypeProto())) for name in proto.output]
 

@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 
 from fuser.graph.queries import Dim
 
-Terms = dict[tuple[str, ...], int]
+type Terms = dict[tuple[str, ...], int]
 """A polynomial: the coefficient of each sorted product of symbols."""
 
 _LARGEST_POLYNOMIAL = 32  # terms and factors

@@ -107,7 +107,7 @@ class Patches:
         return np.concatenate([chunk.numpy() for chunk in self._chunks]).clip(low, high)
 
 
-Observer = ChannelRanges | Patches
+type Observer = ChannelRanges | Patches
 
 
 def calibrate(model: Model, observers: Sequence[tuple[Value, Observer]], calibrator: Calibrator) -> None:

@@ -27,13 +27,13 @@ class Levels:
     high: Array | int
 
     @staticmethod
-    def symmetric(weights: Array, limit: int, blocks: int = 1, smallest: Array | float = 0.0) -> "Levels":
+    def symmetric(weights: Array, limit: int, blocks: int = 1, smallest: Array | float = 0.0) -> Levels:
         parts = weights.reshape(*weights.shape[:2], blocks, -1)
         scale = np.maximum(np.maximum(parts.max(-1), -parts.min(-1)) / limit, smallest)
         return Levels(_nonzero(scale), -limit, limit)
 
     @staticmethod
-    def asymmetric(weights: Array, count: int, blocks: int) -> "Levels":
+    def asymmetric(weights: Array, count: int, blocks: int) -> Levels:
         """`count` levels for each block, with zero among them."""
         parts = weights.reshape(*weights.shape[:2], blocks, -1)
         below, above = -parts.min(-1, initial=0), parts.max(-1, initial=0)
@@ -69,7 +69,7 @@ def round_weights(weights: Array, levels: Levels, inputs: Array | None, centred:
         np.broadcast_to(each, levels.scale.shape).swapaxes(1, 2).astype(np.float32, order="C")
         for each in (levels.scale, levels.low, levels.high)
     )
-    blocks = order // (width // scale.shape[1])
+    blocks = order // (width // levels.scale.shape[-1])
     integers, errors = np.empty_like(columns), np.empty_like(columns)
     for start in range(0, width, _BATCH):
         batch = slice(start, start + _BATCH)

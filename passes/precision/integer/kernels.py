@@ -40,7 +40,7 @@ class QuantizedWeights:
     @staticmethod
     def of(
         layer: Layer, steps: Array, limit: int, patches: Array | None = None, rough: bool = True
-    ) -> "QuantizedWeights":
+    ) -> QuantizedWeights:
         """Quantize a layer whose input has the scales `steps`, by GPTQ on `patches` unless `rough`."""
         exact = layer.with_input_scale(steps.astype(np.float32)).weights.reshape(
             layer.groups, layer.outputs // layer.groups, -1
@@ -62,7 +62,7 @@ class QuantizedWeights:
             integers.reshape(layer.weights.shape).astype(np.int8), levels.scale.ravel(), bias
         )
 
-    def padded(self, outputs: int, inputs: int) -> "QuantizedWeights":
+    def padded(self, outputs: int, inputs: int) -> QuantizedWeights:
         """With so many more channels, which are zero."""
         weights = np.pad(self.weights, [(0, outputs), (0, inputs), *[(0, 0)] * (self.weights.ndim - 2)])
         return QuantizedWeights(

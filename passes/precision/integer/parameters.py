@@ -54,7 +54,7 @@ class QParams:
     zero: int
 
     @staticmethod
-    def covering(low: Array, high: Array, equalization: Array, zero: int | None = None) -> "QParams":
+    def covering(low: Array, high: Array, equalization: Array, zero: int | None = None) -> QParams:
         """The finest parameters whose scales are in the proportions of `equalization`."""
         below, above = float((-low / equalization).max()), float((high / equalization).max())
         if zero is None:
@@ -75,7 +75,7 @@ class QParams:
     def has_equalization(self, equalization: Array | float) -> bool:
         return np.allclose(self.equalization, equalization, rtol=1e-6, atol=0)
 
-    def recast(self, equalization: Array, zero: int | None = None) -> "QParams":
+    def recast(self, equalization: Array, zero: int | None = None) -> QParams:
         """Other parameters for the same range."""
         return QParams.covering(
             -self.zero * self.scale, (LEVELS - self.zero) * self.scale, equalization, zero

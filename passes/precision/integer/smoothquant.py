@@ -42,11 +42,11 @@ class SmoothQuant:
     shift: Array
 
     @staticmethod
-    def none(count: int) -> "SmoothQuant":
+    def none(count: int) -> SmoothQuant:
         return SmoothQuant(np.ones(count), np.zeros(count))
 
     @staticmethod
-    def suiting(low: Array, high: Array, gains: Array) -> "SmoothQuant":
+    def suiting(low: Array, high: Array, gains: Array) -> SmoothQuant:
         """The best of no change, a scale, and a scale with a shift, for channels of these ranges.
 
         `gains` are the sums of the squared weights of each channel.
@@ -64,7 +64,7 @@ class SmoothQuant:
         return best
 
     @staticmethod
-    def for_blocks(powers: Array, gains: Array) -> "SmoothQuant":
+    def for_blocks(powers: Array, gains: Array) -> SmoothQuant:
         """As AWQ (Lin et al., arXiv 2306.00978): loud inputs get larger weights, which round more finely.
 
         `powers` are the mean squares of the channels.

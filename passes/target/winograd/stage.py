@@ -19,7 +19,7 @@ from ...common.nchwc import NEEDS_CONV, POOLS, STAYS_BLOCKED
 from ...common.polyphase import cropped, depthwise_along, interleaved_pixels, interleaved_rows, measured
 from .transform import Filter, Term, Transform, summed, taps_by_phase
 
-Grid = list[list[Value]]
+type Grid = list[list[Value]]
 """Tensors by row and by column: the phases of an image, or its transforms at each pair of points."""
 
 
@@ -187,7 +187,7 @@ class TiledStage:
             return step.build(self._patch, inputs, np.asarray)
 
         grids = [self._phased[value].phases for value in step.inputs]
-        phases = [list(map(applied, *rows)) for rows in zip(*grids, strict=True)]
+        phases = [list(map(applied, *rows, strict=True)) for rows in zip(*grids, strict=True)]
         return replace(self._phased[step.inputs[0]], phases=phases)
 
     def _split(self, value: Value) -> _Phased:

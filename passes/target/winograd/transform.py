@@ -10,7 +10,7 @@ from fuser import MICROSOFT, Array, Patch, Value, require, size_of
 from ...common.layers import Layer
 from ...common.polyphase import depthwise_along
 
-Term = Value | Layer
+type Term = Value | Layer
 """A summand. A Conv is built only when it is added, since it can then do the addition itself."""
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; more would round too coarsely in float32

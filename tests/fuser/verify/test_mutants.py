@@ -57,7 +57,7 @@ def assert_all_caught(model, feeds, count):
             answers = Runtime(threads=1).load(files.load(mutant), optimized=False).run(feeds).values()
         except Exception:  # there is nothing to mutate, or the mutant does not run
             continue
-        if any(map(changes, wanted, answers)):
+        if any(map(changes, wanted, answers, strict=True)):
             changed += 1
             assert not fuser.compare(model, mutant, samples=feeds, timed=False).passed, seed
     assert changed

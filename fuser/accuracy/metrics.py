@@ -99,7 +99,7 @@ def _named(metric: str, output: _Output) -> Reading:
         return "embeddings", [replace(Measure.of(name, measures.cosine_distance), order=2)]
     if metric == "iou":
         return "a map", [Measure.of(name, partial(measures.missed_overlap, threshold=_IOU_THRESHOLD))]
-    view: View = _logarithm if _sums_to_one(output.few, -1) else np.asarray
+    view: View = _logarithm if _sums_to_one(output.few, -1) else lambda logits: logits
     if metric == "kl":
         return "the logits of tokens", [
             replace(Measure.of(name, measures.kl_divergence), order=2).through(view)

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -48,6 +48,8 @@ class Transaction:
     def draft(self, path: Path) -> Iterator[Draft]:
         """Open a hidden file that will become `path`. A symlink is replaced: its target may be shared."""
         with _writing(path):
+            with suppress(FileNotFoundError):
+                path.lstat()  # raises what `exists` hides, such as a name that is too long
             if (replaces := path.exists()) and not path.is_file():
                 raise OSError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
             if replaces and not path.is_symlink() and not os.access(path, os.W_OK):

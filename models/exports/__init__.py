@@ -82,7 +82,7 @@ def mend_optimum() -> None:
     """optimum keeps partial functions as class attributes, which Python 3.14 would bind like methods."""
     from optimum.utils import NormalizedConfig
 
-    def with_args(cls: type, allow_new: bool = False, **names: str) -> object:
+    def with_args(cls: type, /, allow_new: bool = False, **names: str) -> object:
         return staticmethod(partial(cls, allow_new=allow_new, **names))
 
     NormalizedConfig.with_args = classmethod(with_args)

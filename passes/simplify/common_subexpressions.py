@@ -90,19 +90,21 @@ def _merge_constants(graph: ir.Graph) -> int:
 
 
 def _hoist_shared_constants(main: ir.Graph) -> None:
-    """Move to the main graph the large constants that several graphs hold, as a merged decoder's branches do.
-
-    A Conv's weights stay, since onnxruntime only converts a subgraph's own to the blocked layout.
-    """
+    """Move to the main graph the large constants that several graphs hold, like a decoder's branches."""
     for group in _lookalikes(*graphs(main)) if any(map(subgraphs, main)) else ():
         is_large = require(group[0].const_value).nbytes >= _WORTH_HOISTING
         if (
             is_large
             and len({value.graph for value in group}) > 1
-            and not any("Conv" in node.op_type for value in group for node in users(value))
+            and not any(_needs_own_constants(node) for value in group for node in users(value))
         ):
             for value in (value for value in group if value.graph is not main):
                 main.register_initializer(require(value.graph).initializers.pop(name_of(value)))
+
+
+def _needs_own_constants(node: Node) -> bool:
+    """With an outer graph's weights, a Conv misses the blocked layout, and a blocked MatMul fails to load."""
+    return "Conv" in node.op_type or node.op_type == "DequantizeLinear"
 
 
 def _lookalikes(*scopes: ir.Graph) -> Iterator[list[Value]]:

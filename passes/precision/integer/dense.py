@@ -142,7 +142,10 @@ class DenseGroup:
             if has_bias and inputs is not None:
                 bias += bias_correction(exact, levels.weights(integers), inputs)
             fused = bool(product.block) and has_matmul_nbits(target)
-            self._stored[key] = store(integers[0], levels, bias, product, fused, bool(self.lookups))
+            # A branch's DequantizeLinear needs a constant of its own, which the folded Transpose gives it.
+            is_shared = len({each.graph for each in self.digests}) > 1
+            by_output = bool(self.lookups) or (bool(product.block) and is_shared)
+            self._stored[key] = store(integers[0], levels, bias, product, fused, by_output)
         return self._stored[key]
 
     @cached_property

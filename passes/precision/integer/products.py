@@ -76,16 +76,18 @@ class StoredWeights:
     """A dense layer's quantized weights, with their scales and zero points."""
 
     integers: ir.TensorProtocol
-    """As the operator takes them; or as [outputs, blocks, block] if they are a table too."""
+    """As the operator takes them, unless `by_output`."""
     scale: Array
     """[outputs, blocks]"""
     zeros: Array | None
     bias: Array
     """To add to the layer's own."""
+    by_output: bool
+    """They are [outputs, blocks, block], or [outputs, inputs] in 4 bits, and a MatMul must transpose them."""
 
 
 def store(
-    integers: Array, levels: Levels, bias: Array, product: Product, fused: bool, is_table: bool
+    integers: Array, levels: Levels, bias: Array, product: Product, fused: bool, by_output: bool
 ) -> StoredWeights:
     """Lay out [outputs, inputs] integers for the form's operator. `fused` says that it is MatMulNBits."""
     scale = levels.scale[0]
@@ -93,12 +95,13 @@ def store(
     blocks = integers.reshape(*scale.shape, -1)
     if zeros is not None:
         blocks = (blocks + zeros[..., None]).astype(np.uint8)
-        tensor = ir.Tensor(_packed(blocks)) if fused else _nibbles(blocks.reshape(integers.shape).T)
+        rows = blocks.reshape(integers.shape)
+        tensor = ir.Tensor(_packed(blocks)) if fused else _nibbles(rows if by_output else rows.T)
     elif fused:
         tensor = ir.Tensor((blocks + _BYTE_OFFSET).astype(np.uint8, order="C"))
     else:
-        tensor = ir.Tensor((blocks if is_table else integers.T).astype(np.int8, order="C"))
-    return StoredWeights(offload(tensor), scale, zeros, bias)
+        tensor = ir.Tensor((blocks if by_output else integers.T).astype(np.int8, order="C"))
+    return StoredWeights(offload(tensor), scale, zeros, bias, by_output)
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,8 @@ def multiply(patch: Patch, x: QuantizedInput, weights: StoredWeights, bias: Arra
             "MatMulNBits", *x.values, *inputs, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **sizes
         )
     matrix = patch.tensor(weights.integers)
-    if rank(matrix) == 3:  # onnxruntime folds this as it loads the model
-        matrix = op("Transpose", op("Flatten", matrix), perm=[1, 0])
+    if weights.by_output:  # onnxruntime folds this as it loads the model
+        matrix = op("Transpose", op("Flatten", matrix) if rank(matrix) == 3 else matrix, perm=[1, 0])
     if product.block:
         zero = None if weights.zeros is None else patch.tensor(_nibbles(weights.zeros.T))
         result = op(

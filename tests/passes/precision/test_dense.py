@@ -155,6 +155,34 @@ def test_layers_in_both_branches_and_in_a_loop_share_their_weights():
     assert max(relative_error(model, result.model, each) for each in samples) < 0.1
 
 
+@pytest.mark.parametrize("target", ["onnx", "cpu"])
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_loads_in_branches_that_share_their_weights(form, target, tmp_path):
+    then, other = (f"{p} () => (float[1, T, 512] {p}y) {{ {p}y = MatMul(x, w) }}" for p in "te")
+    body = f"y = If<then_branch = {then}, else_branch = {other}>(flag)"
+    text = f"(float[1, T, 256] x, bool flag) => (float[1, T, 512] y) {{ {body} }}"
+    model = parse(text, 21, w=normal(256, 512) / 16)
+    samples = [{"x": normal(1, 64, 256, seed=seed), "flag": np.array(seed % 4 > 1)} for seed in range(8)]
+    result = in_form(model, form, samples, tmp_path, form[:4], target=target)
+    assert forms_of(result) == {form}
+    assert result.report.after.bytes < (0.22 if "int4" in form else 0.3) * result.report.before.bytes
+    assert max(relative_error(model, result.model, each) for each in samples[1:3]) < FORMS[form]
+
+
+def test_branches_that_another_tool_quantized_in_blocks_still_load():
+    def branch(p):
+        nodes = f"{p}w = DequantizeLinear<axis=0, block_size=32>({p}q, {p}s)  {p}y = MatMul(x, {p}w)"
+        return f"{p} () => (float[1, 128] {p}y) {{ {nodes} }}"
+
+    body = f"y = If<then_branch = {branch('t')}, else_branch = {branch('e')}>(flag)"
+    model = parse(f"(float[1, 64] x, bool flag) => (float[1, 128] y) {{ {body} }}", 21)
+    for attribute in model.graph.node[0].attribute:
+        for name, array in {"q": (W * 100).astype(np.int8), "s": np.full((2, 128), 0.01, np.float32)}.items():
+            attribute.g.initializer.append(onnx.numpy_helper.from_array(array, attribute.g.name + name))
+    result = fuser.optimize(model, passes=["shared-constants"], verify=False, tune=False)
+    assert relative_error(model, result.model, {"x": normal(1, 64), "flag": np.array(True)}) < 0.02
+
+
 @pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
 @pytest.mark.parametrize("target", ["onnx", "cpu"])
 def test_recurrent_layers(op_type, gates, target):

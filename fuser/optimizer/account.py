@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from fuser.accuracy.budget import Score
+from fuser.errors import RunError
 from fuser.graph.queries import label
 from fuser.optimizer.builds import Build
 from fuser.optimizer.lossy import Attempt, LossyJob
@@ -84,8 +86,9 @@ class Account:
             self.job.environment.time,
         )
         for selection, score in shown:
-            ratio = speedup and speedup * time(result, trials.finished(selection), 0.05).latency.speedup
-            points.append(TradeOff(trials.layers(selection), score.error, _rounded_up(score.risk), ratio))
+            with suppress(RunError):  # a selection that does not load is no offer
+                ratio = speedup and speedup * time(result, trials.finished(selection), 0.05).latency.speedup
+                points.append(TradeOff(trials.layers(selection), score.error, _rounded_up(score.risk), ratio))
         return points
 
     def refused(self, is_withdrawn: bool) -> list[tuple[Selection, Score]]:

@@ -8,6 +8,7 @@ import fuser
 from fuser.accuracy.observe import observe_ranges
 from fuser.files import digest_of
 from fuser.optimizer.job import Job
+from fuser.optimizer.trials import Trials
 from fuser.runtime import Runtime, Session
 from tests.support import normal, parse
 
@@ -95,6 +96,17 @@ def test_each_tolerance_of_the_trade_buys_its_layers():
     assert (first.layers, others[-1].layers) == (18, COUNT)
     for point in others:
         assert len(forms_of(optimized(lossy, tolerance=point.tolerance))) >= point.layers
+
+
+def test_a_faster_selection_that_does_not_load_is_left_out_of_the_trade(monkeypatch):
+    def unloadable(trials, selection):
+        model = trials.applied(selection, rough=True)[0]
+        model.graph[0].op_type = "Unknown"
+        return model
+
+    monkeypatch.setattr(Trials, "finished", unloadable)
+    report = optimized(toy({"t3": 0.2}), tune=True).report
+    assert report.verification.verified and [point.layers for point in report.trade] == [COUNT - 1]
 
 
 def test_when_the_time_is_up_the_result_still_holds_the_budget():

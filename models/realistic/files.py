@@ -2,14 +2,14 @@
 
 import os
 import sysconfig
-from collections import Counter
+from collections import defaultdict
 from functools import cache
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
-from ..feeds import Array, Feed, Rng, scaled
+from ..feeds import Draw, Feed, scaled
 
 PACKAGES = ("numpy", "onnx", "skimage")
 SKIPPED_FOLDERS = {"__pycache__", "site-packages", "dist-packages"}
@@ -19,17 +19,18 @@ PADDING = 256
 
 
 @cache
-def library_files() -> tuple[list[Path], Array]:
-    """Files, and probabilities that keep the commonest suffixes from crowding out the rest."""
+def library_files() -> list[Path]:
+    """Thinned out, so that the commonest suffixes do not crowd out the rest."""
     found: list[Path] = []
     for root in (sysconfig.get_path("stdlib"), *(str(resources.files(name)) for name in PACKAGES)):
         for folder, subfolders, names in os.walk(root):
             subfolders[:] = sorted(set(subfolders) - SKIPPED_FOLDERS)
             found += (Path(folder, name) for name in sorted(names))
-    paths = [path for path in found if path.is_file() and path.stat().st_size in FILE_SIZES]
-    counts = Counter(path.suffix for path in paths)
-    weights = np.array([counts[path.suffix] ** -0.6 for path in paths])
-    return paths, weights / weights.sum()
+    by_suffix = defaultdict(list)
+    for path in found:
+        if path.is_file() and path.stat().st_size in FILE_SIZES:
+            by_suffix[path.suffix].append(path)
+    return [path for alike in by_suffix.values() for path in alike[:: round(len(alike) ** 0.4)]]
 
 
 def features(content: bytes) -> list[int]:
@@ -38,12 +39,8 @@ def features(content: bytes) -> list[int]:
     return [*head, *[PADDING] * (2 * EDGE - len(head) - len(tail)), *tail]
 
 
-def some_content(rng: Rng) -> bytes:
-    paths, probabilities = library_files()
-    content = paths[rng.choice(len(paths), p=probabilities)].read_bytes()
-    # Files of rare types come up repeatedly; a random cut makes each draw a different input.
-    return content[: int(len(content) * rng.uniform(0.75, 1))]
-
-
-def magika_feed(rng: Rng, scale: float) -> Feed:
-    return {"bytes": np.array([features(some_content(rng)) for _ in range(scaled(1, scale))], np.int32)}
+def magika_feed(draw: Draw, scale: float) -> Feed:
+    contents = [path.read_bytes() for path in draw.take(library_files(), scaled(1, scale))]
+    # A long series uses each file again; a random cut makes it another input.
+    cut = [content[: int(len(content) * draw.uniform(0.75, 1))] for content in contents]
+    return {"bytes": np.array([features(content) for content in cut], np.int32)}

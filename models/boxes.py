@@ -25,7 +25,9 @@ class Detection(NamedTuple):
 
 
 def iou(first: Array, second: Array) -> float:
-    shared = np.prod((np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])).clip(0))
+    start = np.maximum(first[:2], second[:2])
+    end = np.minimum(first[2:], second[2:])
+    shared = (end - start).clip(0).prod()
     union = np.prod(first[2:] - first[:2]) + np.prod(second[2:] - second[:2]) - shared
     return float(shared / union) if union > 0 else 0.0
 

@@ -196,8 +196,9 @@ def _mismatch(want: Detections, got: Detections, lowest: float) -> Terms:
 def _overlaps(a: Detections, b: Detections) -> Array:
     """The IoU of each pair of boxes of one class."""
     first, second = a.corners[:, None], b.corners[None]
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = sides.clip(0).prod(-1)
+    starts = np.maximum(first[..., :2], second[..., :2])
+    ends = np.minimum(first[..., 2:], second[..., 2:])
+    shared = (ends - starts).clip(0).prod(-1)
     areas = sum((each[..., 2:] - each[..., :2]).clip(0).prod(-1) for each in (first, second))
     overlaps = np.where((first == second).all(-1), 1, shared / (areas - shared + TINY))
     return np.asarray(overlaps * (a.classes[:, None] == b.classes[None]).all(-1))

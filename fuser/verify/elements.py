@@ -68,7 +68,9 @@ class Answer:
         for axis in (axis for axis, length in enumerate(sizes.shape) if length > 1):
             others = tuple(each for each in range(sizes.ndim) if each != axis)
             neighbours = np.minimum(neighbours, sizes.max(others, keepdims=True, initial=0))
-        return np.asarray(np.maximum(np.maximum(sizes, neighbours * _NEIGHBOUR_SHARE), _SMALLEST_SCALE))
+        floor = neighbours * _NEIGHBOUR_SHARE
+        scales = np.maximum(sizes, floor)
+        return np.asarray(scales.clip(_SMALLEST_SCALE))
 
     @property
     def _magnitudes(self) -> Array:

@@ -76,7 +76,9 @@ def round_weights(weights: Array, levels: Levels, inputs: Array | None, centred:
         aims = columns[:, batch] + feedback[:, batch, :start] @ errors[:, :start]
         for k, block in enumerate(blocks[batch], start):
             aim = aims[:, k - start] + (feedback[:, k : k + 1, start:k] @ errors[:, start:k])[:, 0]
-            rounded = np.minimum(np.maximum(np.rint(aim / scale[:, block]), low[:, block]), high[:, block])
+            nearest = np.rint(aim / scale[:, block])
+            raised = np.maximum(nearest, low[:, block])
+            rounded = np.minimum(raised, high[:, block])
             integers[:, order[k]], errors[:, k] = rounded, columns[:, k] - rounded * scale[:, block]
     return integers.swapaxes(1, 2)
 

@@ -69,7 +69,15 @@ def test_generated_models(name):
 
 
 @pytest.mark.zoo
-@pytest.mark.parametrize("name", ["ocr4-rec", "ocr-cls", "mtcnn-pnet", "magika", "minilm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ocr-cls",
+        "mtcnn-pnet",
+        "magika",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("ocr4-rec", "minilm")),
+    ],
+)
 def test_trained_models(name):
     from models.zoo import ZOO
 

@@ -24,7 +24,6 @@ from fuser.graph.queries import (
     dims,
     is_op,
     is_used,
-    label,
     name_of,
     operand,
     operands,
@@ -174,13 +173,14 @@ def _spell_out_flattening(node: Node, model: ir.Model) -> None:
     before, after = Builder(model, result), Builder(model, result)
     node.replace_input_with(0, before.op("Flatten", x, axis=axis))
     # Reshape reads a size of 0 as "copy", so the rows first get a shape that is empty on the same axes.
-    shape, one = after.op("Shape", x), after.op("Constant", value=ir.tensor(np.array([1])))
-    if (count := rank(x)) is None:
-        raise InputError(f"the rank of the input of the {node.op_type} node {label(node)!r} is unknown")
-    column = after.op(
-        "Reshape", result, after.op("Constant", value=ir.tensor(np.array([1] * (count - 1) + [-1])))
-    )
-    head = after.op("Gather", shape, after.op("Constant", value=ir.tensor(np.arange(count - 1))))
+    shape = after.op("Shape", x)
+    zero, one, last = (after.op("Constant", value=ir.tensor(np.array([each]))) for each in (0, 1, -1))
+    if model.opset_imports[""] < 10:
+        head = after.op("Slice", shape, starts=[0], ends=[-1])
+    else:
+        head = after.op("Slice", shape, zero, last)
+    ones = after.op("Add", after.op("Mul", head, zero), one)
+    column = after.op("Reshape", result, after.op("Concat", ones, last, axis=0))
     repeats = after.op("Cast", after.op("Cast", head, to=int(ir.DataType.BOOL)), to=int(ir.DataType.INT64))
     emptied = after.op("Tile", column, after.op("Concat", repeats, one, axis=0))
     replace(model, result, after.op("Reshape", emptied, shape))

@@ -21,6 +21,7 @@ from fuser import (
 )
 
 from ..common.layers import Layer
+from ..common.products import left_product
 
 _SHORTEST_SUM, _LONGEST_SUM = 64, 4096
 _WIDENING = 16  # outputs for each input, from which copying the input is cheap beside a pass over the output
@@ -33,7 +34,7 @@ def sum_of_rows(patch: Patch, x: Value, reduce: Node) -> Value:
     require(x.dtype == DataType.FLOAT and argument(reduce, "axes") in ([-2], [count - 2]))
     require(_SHORTEST_SUM <= rows <= _LONGEST_SUM and columns >= _SHORTEST_SUM)
     patch.choose(default=KEEP)
-    sums = patch.op("MatMul", np.full((1, rows), 1 / rows if reduce.op_type == "ReduceMean" else 1.0), x)
+    sums = left_product(patch, np.full((1, rows), 1 / rows if reduce.op_type == "ReduceMean" else 1.0), x)
     return sums if argument(reduce, "keepdims") else patch.op("Squeeze", sums, axes=[count - 2])
 
 

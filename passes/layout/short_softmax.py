@@ -23,6 +23,7 @@ from fuser import (
 )
 
 from ..common.layers import Layer
+from ..common.products import left_product
 
 _LONGEST_AXIS = 16
 _LOGITS = Op("Softmax", AnyOf(Op("Transpose", "x", name="transpose"), "x"), name="softmax")
@@ -72,7 +73,7 @@ def expectation_as_matmul(patch: Patch, e: Value, total: Node, transpose: Node) 
     is_normalised = operand(peak) is operand(shift) and _reduces_rows(peak)
     require(is_normalised, "the weighted sum could overflow or vanish")
     patch.choose()
-    sums = patch.op("MatMul", np.stack([layer.weights.ravel(), np.ones(layer.inputs)]), e)
+    sums = left_product(patch, np.stack([layer.weights.ravel(), np.ones(layer.inputs)]), e)
     weighted, plain = (patch.op("Slice", sums, starts=[row], ends=[row + 1], axes=[2]) for row in (0, 1))
     mean = patch.like(transpose, patch.op("Div", weighted, plain))
     return patch.op("Add", mean, layer.bias_or_zeros) if layer.bias_or_zeros.any() else mean

@@ -1,10 +1,11 @@
 """Random models. FUSER_EXAMPLES=2000 tries that many of each kind, and other ones on every run."""
 
 import os
+import random
 
 import numpy as np
 import onnx
-from hypothesis import HealthCheck, Phase, assume, note, settings, strategies as st
+from hypothesis import HealthCheck, Phase, assume, example, given, note, settings, strategies as st
 
 from tests.properties import layer_steps, movement_steps
 from tests.properties.sketch import Sketch
@@ -36,14 +37,20 @@ KINDS = {
 
 
 def examples(count):
-    return settings(
-        max_examples=_ON_DEMAND or count,
-        derandomize=not _ON_DEMAND,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),
-    )
+    """Gives a test `seeds`. They are listed, since hypothesis's own draws change with its version."""
+
+    def decorate(test):
+        for rng in map(random.Random, range(count)):
+            test = example(seeds=rng.sample(range(2**32), rng.randint(2, 7)))(test)
+        return settings(
+            max_examples=_ON_DEMAND or count,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate, Phase.shrink] if _ON_DEMAND else [Phase.explicit],
+            suppress_health_check=list(HealthCheck),
+        )(given(seeds=st.lists(st.integers(0, 2**32), min_size=2, max_size=7, unique=True))(test))
+
+    return decorate
 
 
 def scaler(g, x):
@@ -88,10 +95,8 @@ def is_valid(sketch):
     return bool(sketch.nodes)
 
 
-@st.composite
-def sketches(draw, kind):
-    seeds = st.integers(0, 2**32)
-    sketch = build(kind, draw(seeds), draw(st.lists(seeds, min_size=1, max_size=6, unique=True)))
+def sketch_of(kind, seeds):
+    sketch = build(kind, seeds[0], seeds[1:])
     assume(is_valid(sketch))
     note(describe(sketch.model()))
     return sketch

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, note, strategies as st
+from hypothesis import note
 
 import fuser
-from tests.properties.strategies import describe, examples, sketches
+from tests.properties.strategies import describe, examples, sketch_of
 from tests.support import session
 
 MEAN_ERROR = {"fp16": 0.002, "int8": 0.04}
@@ -15,9 +15,8 @@ MEAN_ERROR = {"fp16": 0.002, "int8": 0.04}
 @pytest.mark.parametrize("kind", ["image", "sequence"])
 @pytest.mark.parametrize("precision", MEAN_ERROR)
 @examples(40)
-@given(data=st.data())
-def test_the_result_loads_and_is_close(precision, kind, data):
-    check_lowered(data.draw(sketches(kind)), precision, data.draw(st.sampled_from(["onnx", "cpu"])))
+def test_the_result_loads_and_is_close(precision, kind, seeds):
+    check_lowered(sketch_of(kind, seeds), precision, ["onnx", "cpu"][seeds[-1] % 2])
 
 
 def check_lowered(sketch, precision, target):

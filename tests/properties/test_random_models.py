@@ -5,12 +5,12 @@ import random
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, note, strategies as st
+from hypothesis import note
 
 import fuser
 from fuser.files import from_proto
 from fuser.rewriting.pass_manager import select
-from tests.properties.strategies import KINDS, describe, examples, sketches
+from tests.properties.strategies import KINDS, describe, examples, sketch_of
 from tests.support import parse, run, run_with_choices, session
 
 
@@ -90,20 +90,17 @@ def check_inference(sketch):
 
 @pytest.mark.parametrize("kind", KINDS)
 @examples(60)
-@given(data=st.data())
-def test_passes_keep_the_answers_together_alone_and_shuffled(kind, data):
-    check_passes(data.draw(sketches(kind)), data.draw(st.integers(0, 1000)))
+def test_passes_keep_the_answers_together_alone_and_shuffled(kind, seeds):
+    check_passes(sketch_of(kind, seeds), seeds[-1])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @examples(30)
-@given(data=st.data())
-def test_a_second_run_changes_nothing(kind, data):
-    check_second_run(data.draw(sketches(kind)))
+def test_a_second_run_changes_nothing(kind, seeds):
+    check_second_run(sketch_of(kind, seeds))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @examples(60)
-@given(data=st.data())
-def test_inferred_shapes_are_those_of_real_runs(kind, data):
-    check_inference(data.draw(sketches(kind)))
+def test_inferred_shapes_are_those_of_real_runs(kind, seeds):
+    check_inference(sketch_of(kind, seeds))

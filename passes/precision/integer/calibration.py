@@ -27,6 +27,8 @@ _SUSPECTS = 3
 """Fewer samples than this can be set aside as outliers."""
 _OUTLIER = 16
 """How many times larger than the others' a sample's values are, to count as one."""
+_FAR = 32
+"""Values this many spreads from zero share eight of a byte's levels."""
 _FEWEST_PATCHES, _MOST_PATCHES, _PATCHES_PER_INPUT = 512, 4096, 6
 
 
@@ -40,6 +42,7 @@ class ChannelRanges:
         """Whether it is in a loop whose tensors could not be seen."""
         self._axis, self._finite = axis, True
         self._usual = np.zeros((2, count))
+        self._extremes = np.full((2, count), -np.inf)
         self._largest: list[Array] = []
         self._sum, self._samples = np.zeros((2, count)), 0
 
@@ -56,9 +59,18 @@ class ChannelRanges:
             else "it meets infinite values"
         )
 
+    @property
+    def is_far_from_zero(self) -> bool:
+        """Whether every channel varies little around a large value, as raw air pressure does."""
+        if not self._finite:
+            return False
+        spreads = self._extremes.sum(0)
+        return bool((spreads > 0).all() and (_FAR * spreads < self._extremes.max(0)).all())
+
     def include(self, array: Array, samples_left: int) -> None:
         others = tuple(each for each in range(array.ndim) if each != self._axis % array.ndim)
-        ends = np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
+        extremes = np.stack([-array.min(others, initial=np.inf), array.max(others, initial=-np.inf)])
+        ends, self._extremes = extremes.clip(0), np.fmax(self._extremes, extremes)
         self.elements = self.elements or array.size
         if not np.isfinite(ends).all():
             self._finite = False

@@ -48,6 +48,8 @@ class Regions:
         return [*self.ranges.items(), *((unit.inputs[0], patches) for unit, patches in self._patches.items())]
 
     def objection(self, unit: Unit) -> str:
+        if any(self.ranges[value].is_far_from_zero for value in unit.byte_values):
+            return "its values lie too far from zero for their spread"
         return next(filter(None, (self.ranges[value].objection for value in unit.byte_values)), "")
 
     def site(self, unit: Unit) -> Site:

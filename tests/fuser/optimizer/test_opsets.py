@@ -202,6 +202,13 @@ def test_an_old_softmax_takes_empty_tensors(shape):
     rewritten(model, opset=13, feeds={"x": normal(*shape)})
 
 
+@pytest.mark.parametrize("opset", [9, 11])
+def test_an_old_softmax_needs_no_known_rank(opset):
+    text = "(float[24] x, int64[R] shape) => (float[24] y) { r = Reshape(x, shape)  s = Softmax<axis=1>(r)"
+    model = parse(text + " y = Reshape(s, flat) }", opset, flat=[24])
+    rewritten(model, opset=13, feeds={"x": normal(24), "shape": np.array([2, 3, 4])})
+
+
 def test_signed_activations_load_in_opset_21():
     model = parse(
         """(float[1, 4, 6] x) => (float[1, 6, 4] y) { q = QuantizeLinear(x, s, z)

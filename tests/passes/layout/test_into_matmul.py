@@ -16,9 +16,10 @@ def wide_layer(bias, inputs=4, shape="N, T"):
 
 @pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMean"])
 def test_rows_are_summed_by_a_matmul(op_type):
-    assert ops(forced(reduction(f"{op_type}<axes=[-2]>(x)"), "into-matmul")) == ["MatMul"]
+    assert ops(forced(reduction(f"{op_type}<axes=[-2]>(x)"), "into-matmul"))[-1] == "MatMul"
     flat = reduction(f"{op_type}<axes=[1], keepdims=0>(x)", output="N, B")
-    assert ops(forced(flat, "into-matmul")) == ["MatMul", "Squeeze"]
+    assert ops(forced(flat, "into-matmul"))[-2:] == ["MatMul", "Squeeze"]
+    forced(flat, "into-matmul", feeds=[{"x": normal(0, 64, 70)}])
 
 
 @pytest.mark.parametrize(

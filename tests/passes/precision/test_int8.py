@@ -307,6 +307,15 @@ def test_a_conv_transpose_becomes_a_conv_in_bytes(as_loaded):
     assert not {"ConvTranspose", *FLOAT_KERNELS} & set(ops(as_loaded(quantized(model).model)))
 
 
+@pytest.mark.parametrize(("mean", "is_kept"), [(9000, True), (3, False)])
+def test_a_conv_of_values_far_from_zero_stays_in_fp32(mean, is_kept):
+    model = parse("(float[1, 8, 8, 8] x) => (float[1, 16, 8, 8] y) { y = Conv(x, w) }", w=normal(16, 8, 1, 1))
+    samples = [{"x": normal(1, 8, 8, 8, seed=seed) + mean} for seed in range(4)]
+    result = fuser.optimize(model, precision="int8", samples=samples, tune=False, tolerance=1)
+    kept = result.report.passes["int8"].details["kept_in_fp32"]
+    assert ("far from zero" in kept.get("y", "")) == is_kept
+
+
 def test_convs_within_a_branch_are_quantized_unless_no_sample_runs_it():
     def branch(p):
         nodes = f"{p}a = Conv(x, {p}w)  {p}r = Relu({p}a)  {p}y = Conv({p}r, v)"

@@ -23,6 +23,8 @@ _NEGLIGIBLE = 0.02
 _PRICES = 96
 _REFILLS = 3
 _SPENT = 0.85
+_LIKELY = 0.5
+"""Of the budget. A selection with less estimated noise probably fits."""
 _NEAR = 0.99
 """A selection with this share of another's gain is as good."""
 
@@ -58,7 +60,12 @@ class Search:
             while fitting - failing > 1 and self.gains_more(steps[failing + 1], best):
                 if best and not self._has_time():
                     break
-                if self._fits(steps[middle := (failing + fitting) // 2]):
+                middle = (failing + fitting) // 2
+                if (
+                    failing < 0 and not best and not self._has_time()
+                ):  # the first that fits will be the result
+                    middle = _first_likely(steps[:middle], noise)
+                if self._fits(steps[middle]):
                     fitting, best = middle, steps[middle]
                 else:
                     failing = middle
@@ -163,3 +170,9 @@ class Search:
             step = self.costs.best({option: price * each for option, each in noise.items()})
             steps += [step] if step and step not in steps[-1:] else []
         return steps
+
+
+def _first_likely(steps: Sequence[Selection], noise: Mapping[Option, float]) -> int:
+    """The index of the first step that probably fits, or else of the one after them all."""
+    estimates = (sum(noise[option] for option in step.items()) for step in steps)
+    return next((index for index, each in enumerate(estimates) if each <= _LIKELY), len(steps))

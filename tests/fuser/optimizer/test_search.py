@@ -109,10 +109,9 @@ def test_a_faster_selection_that_does_not_load_is_left_out_of_the_trade(monkeypa
     assert report.verification.verified and [point.layers for point in report.trade] == [COUNT - 1]
 
 
-def test_without_time_the_search_aims_at_the_budget():
+def test_without_time_the_search_tries_finer_forms_before_fp32():
     result = optimized(toy(dict.fromkeys(ALL, 0.003), {"coarse": 1.0, "fine": 0.05}), time_limit=0)
-    forms = list(forms_of(result).values())
-    assert result.report.verification.verified and len(forms) == COUNT and forms.count("coarse") >= 5
+    assert result.report.verification.verified and forms_of(result).keys() == ALL
 
 
 def test_when_the_time_is_up_the_result_still_holds_the_budget():

@@ -12,10 +12,11 @@ GONE = {
     "mobilefacenet": ["BatchNormalization", "PRelu"],
     "db-neck": ["BatchNormalization", "HardSigmoid"],
     "transformer": ["Concat"],
-    "yolo": ["Shape", "Gather"],
+    "yolo": ["Gather"],
     "sklearn-pipeline": ["Identity"],
 }
-FEWER = {"transformer": {"Shape": 1}, "kv-decoder": {"Shape": 2}, "yolo": {"Split": 2}}
+# yolo's one Shape gives the batch to the MatMul that `short-softmax` writes.
+FEWER = {"transformer": {"Shape": 1}, "kv-decoder": {"Shape": 2}, "yolo": {"Split": 2, "Shape": 1}}
 FUSED_FOR_CPU = {
     "pplcnet": ["com.microsoft.FusedConv"],
     "mobilefacenet": ["com.microsoft.FusedConv"],

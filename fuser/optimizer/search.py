@@ -58,12 +58,10 @@ class Search:
             steps = [step for step in self._steps(noise) if self.gains_more(step, best)]
             failing, fitting = -1, len(steps)
             while fitting - failing > 1 and self.gains_more(steps[failing + 1], best):
-                if best and not self._has_time():
+                middle, is_late = (failing + fitting) // 2, not self._has_time()
+                if is_late and best:
                     break
-                middle = (failing + fitting) // 2
-                if (
-                    failing < 0 and not best and not self._has_time()
-                ):  # the first that fits will be the result
+                if is_late and failing < 0:  # the first that fits will be the result
                     middle = _first_likely(steps[:middle], noise)
                 if self._fits(steps[middle]):
                     fitting, best = middle, steps[middle]

@@ -15,11 +15,18 @@ def wide_layer(bias, inputs=4, shape="N, T"):
 
 
 @pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMean"])
-def test_rows_are_summed_by_a_matmul(op_type):
-    assert ops(forced(reduction(f"{op_type}<axes=[-2]>(x)"), "into-matmul"))[-1] == "MatMul"
+@pytest.mark.parametrize(("batch", "expansion"), [("2", []), ("N", ["Shape", "Slice", "Concat", "Expand"])])
+def test_rows_are_summed_by_a_matmul(op_type, batch, expansion):
+    kept = reduction(f"{op_type}<axes=[-2]>(x)", f"{batch}, 64, 70", f"{batch}, A, B")
+    assert ops(forced(kept, "into-matmul")) == [*expansion, "MatMul"]
+    flat = reduction(f"{op_type}<axes=[1], keepdims=0>(x)", f"{batch}, 64, 70", f"{batch}, B")
+    assert ops(forced(flat, "into-matmul")) == [*expansion, "MatMul", "Squeeze"]
+
+
+@pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMean"])
+def test_rows_of_an_empty_batch_are_summed(op_type):
     flat = reduction(f"{op_type}<axes=[1], keepdims=0>(x)", output="N, B")
-    assert ops(forced(flat, "into-matmul"))[-2:] == ["MatMul", "Squeeze"]
-    forced(flat, "into-matmul", feeds=[{"x": normal(0, 64, 70)}])
+    assert "MatMul" in ops(forced(flat, "into-matmul", feeds=[{"x": normal(0, 64, 70)}]))
 
 
 @pytest.mark.parametrize(

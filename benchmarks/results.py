@@ -34,7 +34,9 @@ def add_keep_argument(parser: argparse.ArgumentParser) -> None:
 def results_folder(keep: Path | None, name: str) -> Iterator[Path]:
     """The folder for one original: under `keep`, or else a temporary one."""
     with tempfile.TemporaryDirectory() as scratch:
-        yield (keep or Path(scratch)) / name
+        folder = (keep or Path(scratch)) / name
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
 
 
 def result_of(tool: Tool, original: Path, parent: Path, settings: str, file: str = "model.onnx") -> Result:

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,12 @@ from typing import NamedTuple
 from models.feeds import Feed
 
 from .error import largest_error
+from .results import Result, add_keep_argument, result_of, results_folder
 from .runtimes import Runner, load_onnxruntime, load_openvino
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
 from .timing import RUNS, describe_machine, is_noisy, median_speedup, time_runs
-from .tools import PEERS, Tool, attempt, run_fuser, time_tool
+from .tools import PEERS, Tool, attempt, run_fuser
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
 ORIGINAL, FUSER, OPENVINO = "original", "fuser", "OpenVINO"
@@ -50,19 +51,24 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
     parser.add_argument("--no-openvino", dest="openvino", action="store_false")
     parser.add_argument("--no-tune", dest="tune", action="store_false")
     parser.add_argument("--target", choices=["onnx", "cpu"], default="onnx")
+    add_keep_argument(parser)
     arguments = parser.parse_args()
     return selected_subjects(parser, arguments), arguments
 
 
-def fuser_for(subject: Subject, threads: int, arguments: argparse.Namespace) -> Tool:
-    return partial(
-        run_fuser,
-        samples=subject.tool_samples(TOOL_SAMPLES),
-        threads=threads,
-        target=arguments.target,
-        tune=arguments.tune,
-        precision="fp32",
-    )
+def made(subject: Subject, tool: Tool, settings: str, folder: Path) -> Result | None:
+    label = f"{subject.name}: {settings}"
+    return attempt(label, result_of, tool, subject.original(folder), folder / "fp32", settings)
+
+
+def made_by_fuser(
+    subject: Subject, threads: int, folder: Path, arguments: argparse.Namespace
+) -> Result | None:
+    target, tune = arguments.target, arguments.tune
+    samples = subject.saved_tool_samples(TOOL_SAMPLES, folder)
+    tool = partial(run_fuser, samples=samples, threads=threads, target=target, tune=tune)
+    settings = f"{FUSER}, {target}, " + (f"tuned at {threads}" if tune else "untuned")
+    return made(subject, tool, settings, folder)
 
 
 def scales_of(subject: Subject, scales: list[float]) -> list[float]:
@@ -85,47 +91,46 @@ def error_against(original: Path, runner: Runner, threads: int, feeds: list[Feed
     return largest_error([reference(feed) for feed in feeds], [runner(feed) for feed in feeds])
 
 
-def measure(subject: Subject, scratch: Path, arguments: argparse.Namespace) -> dict[Setting, Measurement]:
+def measure(
+    subject: Subject,
+    original: Path,
+    results: dict[str, Result | None],
+    setting: Setting,
+    arguments: argparse.Namespace,
+) -> Measurement:
+    threads, scale = setting
+    files = {name: result.path for name, result in results.items() if result}
+    files |= {OPENVINO: original} if arguments.openvino else {}
+    feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
+    runners = {ORIGINAL: load_onnxruntime(original, threads)}
+    for name, path in files.items():
+        if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feeds[0]):
+            runners[name] = runner
+    runs = time_runs(runners, feeds[:RUNS], arguments.seconds)
+    if any(is_noisy(rounds) for run in runs for rounds in run.values()):
+        print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
+    speedups = {
+        name: median_speedup(runs, ORIGINAL, name) if name in runners else None for name in [*results, *files]
+    }
+    error = None
+    if FUSER in runners:
+        error = attempt(f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds)
+    seconds = median(median(run[ORIGINAL]) for run in runs)
+    tool_seconds = {name: result.seconds if result else None for name, result in results.items()}
+    return Measurement(subject.name, seconds, speedups, error, tool_seconds)
+
+
+def measure_settings(
+    subject: Subject, folder: Path, arguments: argparse.Namespace
+) -> Iterator[tuple[Setting, Measurement]]:
     """Run each tool once, or fuser for each number of threads, and time what they wrote at every setting."""
-    original = subject.original(scratch)
-    tool_seconds: dict[str, float | None] = {FUSER: None}
-
-    def run(name: str, tool: Tool) -> None:
-        label = f"{subject.name}: {name}"
-        tool_seconds[name] = attempt(label, time_tool, tool, original, scratch / f"{name}.onnx")
-
-    def measure_at(threads: int, scale: float) -> Measurement:
-        files = {name: scratch / f"{name}.onnx" for name, took in tool_seconds.items() if took is not None}
-        files |= {OPENVINO: original} if arguments.openvino else {}
-        feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
-        runners = {ORIGINAL: load_onnxruntime(original, threads)}
-        for name, path in files.items():
-            if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feeds[0]):
-                runners[name] = runner
-        runs = time_runs(runners, feeds[:RUNS], arguments.seconds)
-        if any(is_noisy(rounds) for run in runs for rounds in run.values()):
-            print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
-        speedups = {
-            name: median_speedup(runs, ORIGINAL, name) if name in runners else None
-            for name in [*tool_seconds, *files]
-        }
-        error = None
-        if FUSER in runners:
-            error = attempt(
-                f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds
-            )
-        seconds = median(median(run[ORIGINAL]) for run in runs)
-        return Measurement(subject.name, seconds, speedups, error, dict(tool_seconds))
-
-    for name, tool in PEERS.items() if arguments.peers else ():
-        run(name, tool)
-    measurements: dict[Setting, Measurement] = {}
-    scales = scales_of(subject, arguments.scale)
+    original, scales = subject.original(folder), scales_of(subject, arguments.scale)
+    peers = {name: made(subject, tool, name, folder) for name, tool in PEERS.items() if arguments.peers}
     for threads in arguments.threads:
         if arguments.tune_each or threads == arguments.threads[0]:
-            run(FUSER, fuser_for(subject, threads, arguments))
-        measurements |= {Setting(threads, scale): measure_at(threads, scale) for scale in scales}
-    return measurements
+            results = {FUSER: made_by_fuser(subject, threads, folder, arguments), **peers}
+        for setting in (Setting(threads, scale) for scale in scales):
+            yield setting, measure(subject, original, results, setting, arguments)
 
 
 def speed_table(measurements: list[Measurement]) -> str:
@@ -161,9 +166,11 @@ def main() -> int:
     tables: dict[Setting, list[Measurement]] = {}
     for number, subject in enumerate(subjects, 1):
         print(f"[{number}/{len(subjects)}] {subject.name}", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as scratch:
-            for setting, measurement in measure(subject, Path(scratch), arguments).items():
+        with results_folder(arguments.keep, subject.name) as folder:
+            for setting, measurement in measure_settings(subject, folder, arguments):
                 tables.setdefault(setting, []).append(measurement)
+                speeds = (f"{name} {cell(speedup)}" for name, speedup in measurement.speedups.items())
+                print(setting, ", ".join(speeds), file=sys.stderr)
     print(f"Speed over the original on {describe_machine()}.")
     for setting, measurements in tables.items():
         print(f"\n{setting}\n\n{speed_table(measurements)}")

@@ -25,6 +25,7 @@ from fuser.rewriting.choices import Decisions
 from fuser.rewriting.pass_manager import Pass
 from fuser.runtime import Runtime, cpu_name
 from fuser.runtime.process import Worker
+from fuser.runtime.timing import Speedup
 from fuser.samples import Samples
 from fuser.targets import TARGETS
 from fuser.verify.check import Verifier
@@ -99,7 +100,8 @@ class Job:
         """The fastest build that tuning finds, and never one that is slower than the original."""
         if not self._options.tune or self.runtime.substitution:
             return build
-        self._report.latency, self._why_untimed, original = None, "", as_stored(self.original)
+        self._report.latency, self._report.other_latencies = None, {}
+        self._why_untimed, original = "", as_stored(self.original)
         try:
             self._report.inputs = self.samples.describe()
             if tune and build.context.decisions.made:
@@ -108,10 +110,14 @@ class Job:
             if found.slower and tune:
                 build = without_costly_passes(self._fp32, original, build)
                 found = self._fp32.time(original, build.model)
-            self._report.latency = found.latency
+            self._record(found)
         except RunError as error:
             self._why_untimed = str(error)
         return build
+
+    def _record(self, found: Speedup) -> None:
+        self._report.latency = found.latency
+        self._report.other_latencies = dict(zip(self.samples.timed_sizes()[1:], found.further, strict=False))
 
     def _verified(self, given: Build, brief: bool = False) -> tuple[Build, Verdict]:
         """The build without any pass that changes the answers."""
@@ -174,9 +180,8 @@ class Job:
             )
             return account.withdrawn(fp32, objection), fp32_verdict
         if latency:
-            self._report.latency = latency = self._environment.time(
-                as_stored(self.original), build.model, 0.03
-            ).latency
+            self._record(self._environment.time(as_stored(self.original), build.model, 0.03))
+            latency = self._report.latency
         self._report.trade = account.trade_offs(
             build.model, latency.speedup if latency else None, is_withdrawn=False
         )

@@ -64,6 +64,8 @@ class Report:
     decisions: dict[str, Decision] = field(default_factory=dict)
     verification: Verification = field(default_factory=Verification)
     latency: Latency | None = None
+    other_latencies: dict[str, Latency] = field(default_factory=dict)
+    """By the sizes of the inputs, for those that were timed besides the first."""
     trade: list[TradeOff] = field(default_factory=list)
     """The result, and then ever faster selections that the budget refused."""
     advice: list[Advice] = field(default_factory=list)

@@ -30,6 +30,8 @@ def report_facts(report: Report) -> Iterator[Fact]:
     yield Fact("Size", f"{bytes_text(report.before.bytes)} -> {bytes_text(report.after.bytes)}")
     if report.latency:
         yield Fact("Latency", f"{_latency(report.latency)} on {report.cpu}")
+    for sizes, latency in report.other_latencies.items():
+        yield Fact("", f"{_latency(latency)} at {sizes}")
     if active_passes(report) and any(record.stage == "layout" for record in report.passes.values()):
         others = "not for ARM (--skip layout) or for browsers (--target web)"
         yield Fact("Target", f"{report.options.get('target', 'onnx')}: shaped for x86 CPUs, {others}")
@@ -49,7 +51,9 @@ def report_facts(report: Report) -> Iterator[Fact]:
         yield Fact("Left out", f"{name}: {reason}", warning=True)
     if not active_passes(report):
         yield Fact("Note", "Nothing paid: no pass changed the model.")
-    elif report.latency and report.latency.speedup < _WORTH_HAVING:
+    elif report.latency and all(
+        each.speedup < _WORTH_HAVING for each in (report.latency, *report.other_latencies.values())
+    ):
         yield Fact("Note", "Nothing paid in speed: the result is not measurably faster here.")
     for note in report.notes:
         yield Fact("Note", note)
@@ -92,4 +96,6 @@ def _answers(check: Verification) -> Fact:
     if check.largest_error is not None:
         limit = "" if check.tolerance is None else f", tolerance {check.tolerance:.2g}"
         text += f"; largest error {check.largest_error:.2g} (metric {check.metric}{limit})"
+    if check.excused:
+        text += ", apart from elements that rounding moves as far in the original"
     return Fact("Answers", text)

@@ -43,6 +43,8 @@ class Speedup:
     high: float
     worst: float
     """The upper end of the interval, on the input that gains least."""
+    further: Sequence[Latency] = ()
+    """On the other inputs, as far as they were timed."""
 
     @property
     def faster(self) -> bool:
@@ -80,7 +82,8 @@ def compare(
     speedup, low, high = (
         geometric_mean(getattr(each, name) for each in found) for name in ("speedup", "low", "high")
     )
-    return Speedup(found[0].latency, speedup, low, high, worst=min(each.high for each in found))
+    first, *further = (each.latency for each in found)
+    return Speedup(first, speedup, low, high, min(each.high for each in found), further)
 
 
 def measure(time_pairs: Callable[[], Pairs], seconds: float, resolution: float | None = None) -> Speedup:

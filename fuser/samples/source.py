@@ -219,6 +219,10 @@ class Samples:
             f"The samples differ in size, and the time is the first one's ({_sizes_text(self._shapes[0])})."
         )
 
+    def timed_sizes(self) -> list[str]:
+        """The sizes of each input in `for_timing`, in words."""
+        return [_sizes_text(_shapes_of(feeds)) for feeds in self.for_timing]
+
     @cached_property
     def _layout(self) -> Layout:
         return Layout(self._required, self._options.shape)

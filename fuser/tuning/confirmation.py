@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from fuser.rewriting.choices import KEEP, Decision, overruled, rule_of
+from fuser.rewriting.choices import KEEP, Decision, rule_of
 from fuser.runtime.timing import Speedup
 
 _NEAR_TIE = 1.05
@@ -17,27 +17,25 @@ def confirmed[Built](
     compare: Callable[[Built, Built], Speedup],
     has_time: Callable[[], bool],
 ) -> Built:
-    """Revert each rule's wins wherever the model is no slower without, the smallest gain first.
+    """Revert each rule's wins wherever the model is no slower without, and take its near ties all at once.
 
-    Then take each rule's near ties all at once, since they may pay only together. `tuned` is the build of
-    all the `decisions`.
+    Those may pay only together. The time may not last, so the group whose regions take longest goes first.
+    `tuned` is the build of all the `decisions`.
     """
-    wins, ties = defaultdict[str, list[str]](list), defaultdict[str, dict[str, Decision]](dict)
+    groups = defaultdict[tuple[str, bool], dict[str, Decision]](dict)
     for key, decision in decisions.items():
-        if decision.chosen != decision.default:
-            wins[rule_of(key)].append(key)
-        elif rival := _near_tie(decision):
-            ties[rule_of(key)][key] = replace(decision, chosen=rival)
-    for keys in sorted(wins.values(), key=lambda keys: sum(_gain(decisions[key]) for key in keys)):
-        if has_time():
-            plainer = build(fewer := overruled(decisions, keys))
-            if are_needless([decisions[key] for key in keys], tuned, plainer, compare):
-                decisions, tuned = fewer, plainer
-    for group in sorted(ties.values(), key=len, reverse=True):
-        if len(group) > 1 and has_time():
-            bolder = build({**decisions, **group})
-            if all(compare(tuned, bolder).faster for _ in range(2)):
-                decisions, tuned = {**decisions, **group}, bolder
+        is_win = decision.chosen != decision.default
+        if other := decision.default if is_win else _near_tie(decision):
+            groups[rule_of(key), is_win][key] = replace(decision, chosen=other)
+    for (_, are_wins), group in sorted(groups.items(), key=lambda item: -_milliseconds(item[1].values())):
+        if (are_wins or len(group) > 1) and has_time():
+            rival = build(changed := {**decisions, **group})
+            if are_wins:
+                is_better = are_needless([decisions[key] for key in group], tuned, rival, compare)
+            else:
+                is_better = all(compare(tuned, rival).faster for _ in range(2))
+            if is_better:
+                decisions, tuned = changed, rival
     return tuned
 
 
@@ -60,8 +58,8 @@ def are_needless[Built](
     return prefers_plainer() and prefers_plainer()
 
 
-def _gain(decision: Decision) -> float:
-    return decision.milliseconds[decision.default] - decision.milliseconds[decision.chosen]
+def _milliseconds(decisions: Iterable[Decision]) -> float:
+    return sum(each.milliseconds[each.default] for each in decisions)
 
 
 def _near_tie(decision: Decision) -> str | None:

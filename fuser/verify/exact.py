@@ -232,6 +232,7 @@ class Batch:
     def _weigh_excuse(self, difference: _Difference) -> None:
         """Record a difference that is put down to rounding: as a doubt if most elements are far off."""
         verdict, name, want, got = self._verdict, difference.name, difference.want, difference.got
+        verdict.excused = True
         far = _relative_errors(want, got) > _FAR * verdict.tolerance
         is_unexplained = want.structure != got.structure or difference.unexplained.any()
         if is_unexplained or np.mean(far & (want.distances(got) > _SATURATED)) > 0.5:

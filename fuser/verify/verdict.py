@@ -31,6 +31,8 @@ class Verification:
     metric: str = ELEMENTWISE
     largest_error: float | None = None
     tolerance: float | None = None
+    excused: bool = False
+    """Whether the largest error leaves out elements that rounding moves as far in the original."""
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Verdict:
     """A mismatch that the original shows too once the runtime has optimized it."""
     sensitivity: str = ""
     """A mismatch that the original shows too once its numbers change in their last bits."""
+    excused: bool = False
     remarks: Sequence[str] = ()
 
     def record(self, output: str, error: OutputError) -> None:
@@ -69,5 +72,13 @@ class Verdict:
             return Verification(reason=reason)
         largest = max((each.error for each in self.outputs.values()), default=0.0)
         return Verification(
-            True, "", provider, self.runs, self.inner_tensors, self.metric, largest, self.tolerance
+            True,
+            "",
+            provider,
+            self.runs,
+            self.inner_tensors,
+            self.metric,
+            largest,
+            self.tolerance,
+            self.excused,
         )

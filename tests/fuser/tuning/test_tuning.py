@@ -10,8 +10,10 @@ import pytest
 import fuser
 from fuser import KEEP, Op, rule, rule_pass
 from fuser.graph.queries import walk
+from fuser.reporting.summary import report_facts
+from fuser.rewriting.choices import Decision
 from fuser.runtime import Runtime, Session, timing
-from fuser.tuning import Tuner, tuner
+from fuser.tuning import Tuner, confirmed, tuner
 from tests.support import normal, op_counts, ops, parse
 
 CHAIN = " ".join(f"c{i} = Conv(t{i}, w) t{i + 1} = Relu(c{i})" for i in range(6))
@@ -202,6 +204,16 @@ def test_a_choice_that_loses_badly_at_one_size_is_not_taken(
     assert not result.report.left_out
 
 
+def test_the_summary_has_every_timed_size_and_a_gain_at_one_of_them_counts(optimize_at_two_sizes):
+    report = optimize_at_two_sizes([respelling()], lambda _: {"Clip": 0.5, "Max": 2}).report
+    assert {sizes: each.speedup for sizes, each in report.other_latencies.items()} == {"t0=1x4x6x6": 12 / 9}
+    report.latency.speedup = 1
+    summary = "\n".join(fact.text for fact in report_facts(report))
+    assert "(1.33x) at t0=1x4x6x6" in summary and "Nothing paid" not in summary
+    report.other_latencies.clear()
+    assert any("Nothing paid" in fact.text for fact in report_facts(report))
+
+
 def test_a_win_that_loses_at_one_size_only_on_the_whole_model_is_undone(optimize_at_two_sizes):
     result = optimize_at_two_sizes(
         [respelling()], lambda counts: {"Clip": 0.9 if counts["Conv"] < 6 else 1.5, "Max": 2}
@@ -236,6 +248,17 @@ def test_one_disturbed_timing_of_the_whole_model_undoes_no_win(costs, monkeypatc
 def test_choices_that_pay_only_together_are_taken_together(costs):
     costs.of = lambda counts: priced(Clip=0.5 if counts["Clip"] == 6 else 0.999, Max=2)(counts)
     assert op_counts(optimize(respelling()).model) == {"Conv": 6, "Clip": 6}
+
+
+def test_the_time_for_confirming_goes_to_the_group_with_most_at_stake():
+    decisions = {
+        "small@a": Decision("apply", KEEP, {KEEP: 1, "apply": 0.5}),
+        **{f"many@{n}": Decision(KEEP, KEEP, {KEEP: 1, "apply": 1}) for n in range(5)},
+        **{f"large@{n}": Decision(KEEP, KEEP, {KEEP: 9, "apply": 9}) for n in range(2)},
+    }
+    clock = iter([True, False, False])
+    built = confirmed(decisions, decisions, dict, lambda *_: SimpleNamespace(faster=True), clock.__next__)
+    assert [key for key, each in built.items() if each.chosen != KEEP] == ["small@a", "large@0", "large@1"]
 
 
 @pytest.mark.parametrize("time_runs_out", [False, True])

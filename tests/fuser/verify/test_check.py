@@ -7,6 +7,7 @@ from onnx import helper
 
 import fuser
 from fuser import CheckError, InputError, Pass
+from fuser.reporting.summary import report_facts
 from fuser.runtime import Runtime
 from fuser.verify import exact
 from tests.support import assert_same_answers, normal, ops, parse, random_feeds
@@ -137,6 +138,8 @@ def test_rounding_that_the_model_amplifies_blames_no_pass():
     )
     report = optimize(model, strict=True).report
     assert any("sensitive to float rounding" in note for note in report.notes)
+    assert report.verification.excused and not optimize(TWO_HEADS).report.verification.excused
+    assert any("apart from elements" in fact.text for fact in report_facts(report))
     assert "bad" in optimize(model, [swapping("Abs", "Relu")]).report.left_out
 
 

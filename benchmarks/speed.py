@@ -16,7 +16,7 @@ from .results import Result, add_keep_argument, result_of, results_folder
 from .runtimes import Runner, load_onnxruntime, load_openvino
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
-from .timing import RUNS, describe_machine, is_noisy, median_speedup, time_runs
+from .timing import RUNS, Rounds, describe_machine, is_noisy, median_speedup, time_runs
 from .tools import PEERS, Tool, attempt, run_fuser
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
@@ -102,11 +102,13 @@ def measure(
     files = {name: result.path for name, result in results.items() if result}
     files |= {OPENVINO: original} if arguments.openvino else {}
     feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
-    runners = {ORIGINAL: load_onnxruntime(original, threads)}
-    for name, path in files.items():
-        if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feeds[0]):
-            runners[name] = runner
-    runs = time_runs(runners, feeds[:RUNS], arguments.seconds)
+    runs: list[Rounds] = []
+    for feed in feeds[:RUNS]:  # each in new sessions, since where one's buffers land can move it by a tenth
+        runners = {ORIGINAL: load_onnxruntime(original, threads)}
+        for name, path in files.items():
+            if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feed):
+                runners[name] = runner
+        runs += time_runs(runners, [feed], arguments.seconds / RUNS)
     if any(is_noisy(rounds) for run in runs for rounds in run.values()):
         print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
     speedups = {

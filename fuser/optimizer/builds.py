@@ -12,7 +12,7 @@ from fuser.options import Options, Progress
 from fuser.rewriting.choices import Decisions
 from fuser.rewriting.context import Context
 from fuser.rewriting.pass_manager import Pass, run_passes
-from fuser.runtime import Runtime, timing
+from fuser.runtime import Feeds, Runtime, timing
 from fuser.samples import Samples
 from fuser.text import printable
 
@@ -71,10 +71,14 @@ class BuildEnvironment:
         self.left_out[name] = f"it {fault}"
 
     def time(
-        self, baseline: ir.Model, candidate: ir.Model, resolution: float | None = 0.02
+        self,
+        baseline: ir.Model,
+        candidate: ir.Model,
+        resolution: float | None = 0.02,
+        inputs: Sequence[Feeds] = (),
     ) -> timing.Speedup:
         self.progress("timing the whole model")
-        inputs = self.samples.for_timing
+        inputs = inputs or self.samples.for_timing
         return timing.compare(
             self.runtime, baseline, candidate, inputs, _TIMING_SECONDS * len(inputs), resolution
         )

@@ -18,7 +18,7 @@ from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.plan import Plan
 from fuser.optimizer.prepare import prepare
-from fuser.optimizer.tuned import tuned, without_costly_passes
+from fuser.optimizer.tuned import safe_on_smaller_images, tuned, without_costly_passes
 from fuser.options import Options, Progress
 from fuser.reporting.report import ModelSize, Report
 from fuser.rewriting.choices import Decisions
@@ -106,6 +106,7 @@ class Job:
             self._report.inputs = self.samples.describe()
             if tune and build.context.decisions.made:
                 build = tuned(self._fp32, build, self._report.notes)
+                build = safe_on_smaller_images(self._fp32, original, build, self._report.notes)
             found = self._fp32.time(original, build.model)
             if found.slower and tune:
                 build = without_costly_passes(self._fp32, original, build)

@@ -1,5 +1,6 @@
 """Decides a build's choices by timing, and drops the passes that cost time."""
 
+import math
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -7,6 +8,7 @@ import onnx_ir as ir
 from fuser.optimizer.builds import Build, BuildEnvironment
 from fuser.rewriting.choices import Decision, Decisions, overruled
 from fuser.runtime import timing
+from fuser.text import counted
 from fuser.tuning import Tuner, are_needless, confirmed
 
 _SECONDS_FOR_CONFIRMING = 15.0
@@ -32,6 +34,35 @@ def tuned(environment: BuildEnvironment, default: Build, notes: list[str]) -> Bu
     best = confirmed(made, best, build, compare, timing.allowance(_SECONDS_FOR_CONFIRMING))
     wins = [each for each in best.context.decisions.made.values() if each.chosen != each.default]
     return build(overruled(made, made)) if wins and are_needless(wins, best, default, compare) else best
+
+
+def safe_on_smaller_images(
+    environment: BuildEnvironment, original: ir.Model, build: Build, notes: list[str]
+) -> Build:
+    """Undo the narrowest wins, until the result is no slower than the original at a third of the size.
+
+    Those are the ones whose added nodes cost more than they save, once there are fewer pixels.
+    """
+    made = build.context.decisions.made
+    wins = sorted(
+        (key for key in made if made[key].chosen != made[key].default), key=lambda k: made[k].speedup
+    )
+    if not wins or (crop := environment.samples.smaller_image()) is None:
+        return build
+
+    def is_slow(candidate: Build) -> bool:
+        return all(environment.time(original, candidate.model, inputs=[crop]).slower for _ in range(2))
+
+    if is_slow(build):
+        for count in sorted({math.ceil(len(wins) * quarters / 4) for quarters in (1, 2, 3, 4)}):
+            plainer = environment.build(build.passes, Decisions(overruled(made, wins[:count])))
+            if not is_slow(plainer):
+                notes.append(
+                    f"{counted(count, 'choice')} went back to the default, or the result would be slower than"
+                    " the original on images of a third the size. --fix-shape tunes for this size alone."
+                )
+                return plainer
+    return build
 
 
 def without_costly_passes(environment: BuildEnvironment, original: ir.Model, build: Build) -> Build:

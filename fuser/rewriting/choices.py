@@ -27,6 +27,11 @@ class Decision:
     """The time of the region around the choice, for each option that was timed."""
 
     @property
+    def speedup(self) -> float:
+        """Of the region, with the chosen option over the default."""
+        return float(self.milliseconds[self.default] / self.milliseconds[self.chosen])
+
+    @property
     def stake(self) -> float:
         """The milliseconds between its best and its worst option."""
         return max(self.milliseconds.values(), default=0) - min(self.milliseconds.values(), default=0)

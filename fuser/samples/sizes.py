@@ -83,6 +83,13 @@ class Layout:
     def shapes_at(self, size: AxisSizes) -> dict[str, Shape]:
         return self._resolve(size, {})[1]
 
+    def image_axes(self) -> Iterator[tuple[str, int]]:
+        """Each dynamic height and width, as the name of an input and one of its axes."""
+        for name, axes in self._axes.items():
+            for axis, symbol in enumerate(axes or ()):
+                if self._roles.get(symbol) in ("height", "width"):
+                    yield name, axis
+
     def step_shapes(self, first: Mapping[str, Shape]) -> list[tuple[AxisSizes, dict[str, Shape]]]:
         """The shapes for a decoder's single-token step, unless `first` is such a step already."""
         size, _ = self._resolve(FIRST[0], first)

@@ -32,6 +32,7 @@ from fuser.samples.noise import Noise
 from fuser.samples.selection import ENOUGH, Amounts
 from fuser.samples.sizes import AxisSizes, Layout
 from fuser.samples.variations import (
+    cropped_to_a_third,
     flipped_flags,
     louder,
     other_modes,
@@ -167,6 +168,13 @@ class Samples:
             ]
             chosen += [int(np.argmax(gaps))] * bool(max(gaps) >= math.log(factor) - 1e-9)
         return [self.feeds[index] for index in chosen]
+
+    def smaller_image(self) -> Feeds | None:
+        """A crop of the only timed input, if the size is to stay dynamic and the model runs on it."""
+        if self._options.fix_shape or len(self.for_timing) > 1:
+            return None
+        crop = cropped_to_a_third(self.for_timing[0], self._layout.image_axes())
+        return crop if crop and _Trier(self._model, self._load).runs(crop) else None
 
     @cached_property
     def other_sizes(self) -> Sequence[Feeds]:

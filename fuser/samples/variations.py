@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -18,6 +18,7 @@ _MOST_FLAGS = 6
 _LARGEST_MODE = 2**16  # a larger number may be a size
 _LARGEST_DEFAULTS = 2**26  # bytes
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+_LARGEST_STRIDE = 32  # of the usual backbones, whose skip connections take only multiples of it
 _LOUDER = ((0.1, 0), (10, 0), (50, 128), (50, -128), (1000, 0))
 """Gains and offsets: quiet and loud signals, pixels, and their negative."""
 
@@ -65,6 +66,16 @@ def resized(feeds: Feeds, name: str, axis: int) -> Iterator[Feeds]:
     for wanted in dict.fromkeys((length + max(2, length // 2), 1, length // 2)):
         if length and wanted not in (0, length):
             yield {**feeds, name: np.take(fed, np.arange(wanted) % length, axis)}
+
+
+def cropped_to_a_third(feeds: Feeds, axes: Iterable[tuple[str, int]]) -> Feeds | None:
+    """The feeds with these axes cut to about a third, in whole strides. None if all are too short for it."""
+    cropped: dict[str, Any] = {}
+    for name, axis in axes:
+        fed = cropped.get(name, feeds.get(name))
+        if isinstance(fed, np.ndarray) and (thirds := fed.shape[axis] / 3 / _LARGEST_STRIDE) >= 1:
+            cropped[name] = np.take(fed, np.arange(round(thirds) * _LARGEST_STRIDE), axis)
+    return {**feeds, **cropped} if cropped else None
 
 
 def louder(feeds: Feeds) -> Iterator[Feeds]:

@@ -232,6 +232,46 @@ def test_a_pass_that_loses_at_one_size_is_left_out_alone(optimize_at_two_sizes):
     assert list(optimize_at_two_sizes(passes, lambda _: {"Max": 1.5}).report.left_out) == ["respell"]
 
 
+@pytest.mark.parametrize(
+    ("side", "price_if_small", "options", "clips"),
+    [
+        (192, 1.5, {}, 0),
+        (192, 1, {}, 6),
+        (192, 1.5, {"fix_shape": True}, 6),
+        (90, 1.5, {}, 6),
+    ],
+)
+def test_wins_are_undone_that_lose_on_a_smaller_image(
+    costs, monkeypatch, side, price_if_small, options, clips
+):
+    def time_in_turns(runs, rounds):
+        is_small = all(array.shape[2:] != (side, side) for array in runs[0][1].values())
+        price = priced(Clip=price_if_small if is_small else 0.5, Max=2)
+        return [[price(each.counts) for each, _ in runs]] * rounds
+
+    monkeypatch.setattr(Session, "time_in_turns", time_in_turns)
+    result = fuser.optimize(MODEL, passes=[respelling()], samples={"t0": normal(1, 4, side, side)}, **options)
+    assert op_counts(result.model).get("Clip", 0) == clips
+    assert any("6 choices went back" in note for note in result.report.notes) == (not clips)
+
+
+def test_only_the_narrowest_wins_are_undone_for_a_smaller_image(costs, monkeypatch):
+    def time_in_turns(runs, rounds):
+        def price(session, feeds):
+            if all(array.shape[2:] == (64, 64) for array in feeds.values()):
+                return priced(Clip=0.9 if session.counts["Clip"] < 3 else 2)(session.counts)
+            is_wide = any(array.shape[1] == 64 for array in feeds.values())
+            return priced(Clip=0.95 if is_wide else 0.5, Max=2)(session.counts)
+
+        return [[price(*each) for each in runs]] * rounds
+
+    monkeypatch.setattr(Session, "time_in_turns", time_in_turns)
+    result = fuser.optimize(
+        chain_of(4, 5, 64, 6), passes=[respelling()], samples={"t0": normal(1, 4, 192, 192)}
+    )
+    assert ops(result.model) == ["Conv", "Clip", "Conv", "Clip", "Conv", "Relu"]
+
+
 @pytest.mark.parametrize("disturbed", [0, 1, 2])
 def test_one_disturbed_timing_of_the_whole_model_undoes_no_win(costs, monkeypatch, disturbed):
     compare, calls = timing.compare, count()

@@ -46,7 +46,9 @@ def pages(count: int, seed: int) -> list[Array]:
 
 def pipeline(models: dict[str, Path], threads: int) -> RapidOCR:
     paths = {f"{stage.title()}.model_path": str(path) for stage, path in models.items()}
-    return RapidOCR(params=paths | {"EngineConfig.onnxruntime.intra_op_num_threads": threads})
+    engine = RapidOCR(params=paths | {"EngineConfig.onnxruntime.intra_op_num_threads": threads})
+    read(engine, *pages(1, TOOL_SEED))  # it loads each model on first use
+    return engine
 
 
 def read(engine: RapidOCR, page: Array) -> list[str]:

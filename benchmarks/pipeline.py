@@ -52,7 +52,7 @@ def pipeline(models: dict[str, Path], threads: int) -> RapidOCR:
 
 
 def read(engine: RapidOCR, page: Array) -> list[str]:
-    return list(engine(page).txts or [])
+    return list(getattr(engine(page), "txts", None) or [])  # a page without text ends at the detector
 
 
 def recorded_samples(engine: RapidOCR, count: int) -> dict[str, list[Feed]]:

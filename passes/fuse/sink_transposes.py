@@ -43,7 +43,7 @@ def sink_below_elementwise(patch: Patch) -> Value:
     def moved_back(array: Array) -> Array:
         array = aligned(array, len(order))
         if movers[0].op_type == "Squeeze":
-            return np.expand_dims(array, [axis for axis in range(count) if axis not in order])
+            return np.expand_dims(array, tuple(axis for axis in range(count) if axis not in order))
         return array.transpose(np.argsort(order).tolist())
 
     return patch.like(movers[0], work.build(patch, [operand(mover) for mover in movers], moved_back))

@@ -56,19 +56,14 @@ def parse_arguments() -> tuple[list[Subject], argparse.Namespace]:
     return selected_subjects(parser, arguments), arguments
 
 
-def made(subject: Subject, tool: Tool, settings: str, folder: Path) -> Result | None:
-    label = f"{subject.name}: {settings}"
-    return attempt(label, result_of, tool, subject.original(folder), folder / "fp32", settings)
-
-
-def made_by_fuser(
+def fuser_for(
     subject: Subject, threads: int, folder: Path, arguments: argparse.Namespace
-) -> Result | None:
+) -> tuple[Tool, str]:
+    """The tool, and the settings that name its result."""
     target, tune = arguments.target, arguments.tune
     samples = subject.saved_tool_samples(TOOL_SAMPLES, folder)
     tool = partial(run_fuser, samples=samples, threads=threads, target=target, tune=tune)
-    settings = f"{FUSER}, {target}, " + (f"tuned at {threads}" if tune else "untuned")
-    return made(subject, tool, settings, folder)
+    return tool, f"{FUSER}, {target}, " + (f"tuned at {threads}" if tune else "untuned")
 
 
 def scales_of(subject: Subject, scales: list[float]) -> list[float]:
@@ -127,10 +122,14 @@ def measure_settings(
 ) -> Iterator[tuple[Setting, Measurement]]:
     """Run each tool once, or fuser for each number of threads, and time what they wrote at every setting."""
     original, scales = subject.original(folder), scales_of(subject, arguments.scale)
-    peers = {name: made(subject, tool, name, folder) for name, tool in PEERS.items() if arguments.peers}
+
+    def made(tool: Tool, settings: str) -> Result | None:
+        return attempt(f"{subject.name}: {settings}", result_of, tool, original, folder / "fp32", settings)
+
+    peers = {name: made(tool, name) for name, tool in PEERS.items() if arguments.peers}
     for threads in arguments.threads:
         if arguments.tune_each or threads == arguments.threads[0]:
-            results = {FUSER: made_by_fuser(subject, threads, folder, arguments), **peers}
+            results = {FUSER: made(*fuser_for(subject, threads, folder, arguments)), **peers}
         for setting in (Setting(threads, scale) for scale in scales):
             yield setting, measure(subject, original, results, setting, arguments)
 

@@ -32,7 +32,7 @@ def tuned(environment: BuildEnvironment, default: Build, notes: list[str]) -> Bu
         if count := len(keys & made.keys()):
             notes.append(f"{why} {count} of {len(made)} choices. They took their defaults.")
     best = confirmed(made, best, build, compare, timing.allowance(_SECONDS_FOR_CONFIRMING))
-    wins = [each for each in best.context.decisions.made.values() if each.chosen != each.default]
+    wins = [each for each in best.context.decisions.made.values() if each.is_win]
     return build(overruled(made, made)) if wins and are_needless(wins, best, default, compare) else best
 
 
@@ -44,9 +44,7 @@ def safe_on_smaller_images(
     Those are the ones whose added nodes cost more than they save, once there are fewer pixels.
     """
     made = build.context.decisions.made
-    wins = sorted(
-        (key for key in made if made[key].chosen != made[key].default), key=lambda k: made[k].speedup
-    )
+    wins = sorted((key for key in made if made[key].is_win), key=lambda key: made[key].speedup)
     if not wins or (crop := environment.samples.smaller_image()) is None:
         return build
 

@@ -27,6 +27,11 @@ class Decision:
     """The time of the region around the choice, for each option that was timed."""
 
     @property
+    def is_win(self) -> bool:
+        """Whether another option has replaced the default."""
+        return bool(self.chosen != self.default)
+
+    @property
     def speedup(self) -> float:
         """Of the region, with the chosen option over the default."""
         return float(self.milliseconds[self.default] / self.milliseconds[self.chosen])
@@ -102,7 +107,7 @@ class Decisions:
 
     def timed_only(self) -> Decisions:
         """As `replayed`, but without the choices left at their default, which may differ by precision."""
-        timed = {key: each for key, each in self.made.items() if each.chosen != each.default}
+        timed = {key: each for key, each in self.made.items() if each.is_win}
         return Decisions({**self._plan, **timed})
 
     def flipped(self, rule: str) -> Decisions:

@@ -24,9 +24,8 @@ def confirmed[Built](
     """
     groups = defaultdict[tuple[str, bool], dict[str, Decision]](dict)
     for key, decision in decisions.items():
-        is_win = decision.chosen != decision.default
-        if other := decision.default if is_win else _near_tie(decision):
-            groups[rule_of(key), is_win][key] = replace(decision, chosen=other)
+        if other := decision.default if decision.is_win else _near_tie(decision):
+            groups[rule_of(key), decision.is_win][key] = replace(decision, chosen=other)
     for (_, are_wins), group in sorted(groups.items(), key=lambda item: -_milliseconds(item[1].values())):
         if (are_wins or len(group) > 1) and has_time():
             rival = build(changed := {**decisions, **group})

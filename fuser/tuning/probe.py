@@ -72,9 +72,10 @@ class Probe:
     def _observe(self, model: ir.Model, inputs: Sequence[Value]) -> None:
         self._entered = {*graphs(model.graph)}
         has_branches, capture = any(is_op(node, "If") for node in model.graph), None
+        whole = _sorted_copy(model)
         for sample, found in zip(self._samples, self._observations, strict=True):
             if has_branches or capture is None:
-                flat = self._flattened(model, sample) if has_branches else model
+                flat = self._flattened(whole, sample) if has_branches else whole
                 computed = {value.name for value in defined_values(flat.graph)}
                 running = [
                     graph
@@ -82,7 +83,7 @@ class Probe:
                     if any(value.name in computed for node in graph for value in node.outputs if value.name)
                 ]
                 wanted = _telling(running, [value for value in inputs if value.name in computed])
-                capture = Capture(self._runtime, flat, map(name_of, wanted))
+                capture = Capture(self._runtime, flat, map(name_of, wanted), in_place=True)
             start = time.perf_counter()
             arrays = capture.run(sample)
             self.seconds = max(self.seconds, time.perf_counter() - start)
@@ -103,6 +104,16 @@ class Probe:
             if node.graph is not None:
                 inline_branch(node, bool(conditions[name]))
         return flat
+
+
+def _sorted_copy(model: ir.Model) -> ir.Model:
+    """In the middle of a pass, nodes may be out of order. They stay so, or a replay would give other bytes."""
+    orders = {graph: list(graph) for graph in graphs(model.graph)}
+    model.graph.sort()
+    copy = clone(model)
+    for graph, nodes in orders.items():
+        graph.extend(nodes)
+    return copy
 
 
 def _telling(running: Sequence[ir.Graph], inputs: Sequence[Value]) -> list[Value]:

@@ -335,3 +335,24 @@ def test_one_disturbed_timing_leaves_out_no_pass(costs, monkeypatch):
     result = optimize(respelling(asks=False))
     assert op_counts(result.model) == {"Conv": 6, "Max": 6}
     assert not result.report.left_out
+
+
+@pytest.mark.parametrize("sizes", ["N, 4, S, S", "N, 4, H, W"], ids=["shared names", "own names"])
+@pytest.mark.parametrize("ending", ["Identity(r)", "If(flag) <then_branch = {0}, else_branch = {0}>"])
+def test_a_choice_is_timed_while_its_pass_has_nodes_out_of_order(costs, sizes, ending):
+    @rule(Op("Sin", Op("Neg", Op("Abs", "x", name="first", shared=True), shared=True)))
+    def from_afar(patch, x, first):
+        return {first.outputs[0]: patch.op("Max", x, patch.op("Neg", x))}
+
+    @rule(Op("Relu", "x"))
+    def respell(patch, x):
+        patch.choose(default=KEEP)
+        return patch.op("Max", x, 0.0)
+
+    ending = ending.format("branch () => (float[N, 4, ?, ?] z) { z = Cos(r) }")
+    body = f"a = Abs(x) n = Neg(a) t = Tanh(n) s = Sin(n) p = Add(s, t) r = Relu(p) y = {ending}"
+    model = parse(f"(float[{sizes}] x, bool flag) => (float[N, 4, ?, ?] y) {{ {body} }}")
+    costs.of = priced(Relu=100)
+    options = {"samples": {"x": normal(1, 4, 6, 6), "flag": np.array(True)}, "strict": True}
+    result = fuser.optimize(model, passes=rule_pass("both", "fuse", "", [from_afar, respell]), **options)
+    assert op_counts(result.model)["Max"] == 2

@@ -107,7 +107,7 @@ class Probe:
 
 
 def _sorted_copy(model: ir.Model) -> ir.Model:
-    """In the middle of a pass, nodes may be out of order. They stay so, or a replay would give other bytes."""
+    """Within a pass, nodes may be out of order. They stay so, or a replay would give other bytes."""
     orders = {graph: list(graph) for graph in graphs(model.graph)}
     model.graph.sort()
     copy = clone(model)

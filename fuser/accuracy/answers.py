@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from fuser.errors import RunError
 from fuser.files.weights import no_scratch_space
-from fuser.graph.operators import is_random
-from fuser.graph.queries import Array, walk
+from fuser.graph.queries import Array
+from fuser.graph.seeding import has_random_nodes
 from fuser.runtime import Feeds, Runtime
 from fuser.runtime.capture import Capture
 from fuser.samples import Sample
@@ -30,7 +30,7 @@ class Answers:
         weakref.finalize(self, self._file.close)
         self._offsets: list[int] = []
         # Two sessions draw the same numbers only if they have run equally often, so each then runs once.
-        self.is_random = any(map(is_random, walk(original.graph)))
+        self.is_random = has_random_nodes(original)
         capture = None
         for each in feeds:
             capture = Capture(runtime, original) if capture is None or self.is_random else capture

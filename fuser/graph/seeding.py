@@ -16,13 +16,18 @@ def remember_seeds(model: ir.Model) -> None:
         SEED.set(node, _seed(node))
 
 
+def has_random_nodes(model: ir.Model) -> bool:
+    """Whether its answers depend on how often its session has run."""
+    return bool(_random_nodes(model))
+
+
 def seeded(model: ir.Model) -> ir.Model:
     """A temporary copy in which each random node is seeded, or the model itself if it has none.
 
     A node then draws the same sequence in any session, so two sessions agree for as long as they have run
     equally often.
     """
-    return seed_in_place(clone(model)) if _random_nodes(model) else model
+    return seed_in_place(clone(model)) if has_random_nodes(model) else model
 
 
 def seed_in_place(model: ir.Model) -> ir.Model:

@@ -11,6 +11,7 @@ from fuser.verify.comparison import Comparison
 from fuser.verify.verdict import Verification
 
 _WORTH_HAVING = 1.02
+_EXCUSED = "apart from elements that rounding moves as far in the original"
 
 
 class Fact(NamedTuple):
@@ -67,7 +68,10 @@ def comparison_facts(found: Comparison) -> Iterator[Fact]:
     verdict = "the same" if found.same else f"different: {found.failure}" if found.failure else "different"
     if found.doubt:
         verdict = f"not verified: {found.doubt}"
-    yield Fact("Answers", f"{verdict} (metric {found.metric}, tolerance {found.tolerance:g})", not found.same)
+    limit = f"(metric {found.metric}, tolerance {found.tolerance:g})"
+    yield Fact(
+        "Answers", f"{verdict} {limit}" + f", {_EXCUSED}" * (found.same and found.excused), not found.same
+    )
     if place := found.divergence:
         node = f"{place.operator} {place.node}".strip()
         how = "has no counterpart" if place.error is None else f"is off by {place.error:.2g} of its range"
@@ -97,5 +101,5 @@ def _answers(check: Verification) -> Fact:
         limit = "" if check.tolerance is None else f", tolerance {check.tolerance:.2g}"
         text += f"; largest error {check.largest_error:.2g} (metric {check.metric}{limit})"
     if check.excused:
-        text += ", apart from elements that rounding moves as far in the original"
+        text += f", {_EXCUSED}"
     return Fact("Answers", text)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from fuser.accuracy.budget import Budget
 from fuser.accuracy.precisions import added_precision
 from fuser.errors import InputError, RunError
-from fuser.files import as_stored
+from fuser.files import as_stored, reusing_weights
 from fuser.files.load import has_weights_as_inputs
 from fuser.files.sources import Source, label, load
 from fuser.graph.last_token import drops_positions, with_last_token
@@ -50,6 +50,8 @@ class Comparison:
     tolerance: float = TOLERANCE
     inputs: str = ""
     outputs: dict[str, OutputError] = field(default_factory=dict)
+    excused: bool = False
+    """Whether their errors leave out elements that rounding moves as far in the first model."""
     failure: str = ""
     """Why the models differ, if the outputs' errors do not show it."""
     doubt: str = ""
@@ -62,6 +64,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
 
+@reusing_weights()
 def compare(
     a: Source,
     b: Source,
@@ -131,6 +134,7 @@ class _Pair:
             budget = Budget(self._a, options, self._runtime, self._samples, precision)
             verdict = self._verifier.check_budget(self._b, budget)
         found.metric, found.tolerance, found.outputs = verdict.metric, verdict.tolerance, verdict.outputs
+        found.excused = verdict.excused
         found.notes += filter(None, [*verdict.notes, self._runtime.substitution])
         wrong = [name for name, each in found.outputs.items() if each.error > found.tolerance]
         found.failure = "" if wrong else verdict.mismatch or self._load_failure(file)

@@ -4,7 +4,7 @@ Only one model is loaded at a time: the original answers a batch of inputs, and 
 """
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,7 @@ import onnx_ir as ir
 from fuser.errors import RunError, RunTimeout
 from fuser.files import as_stored
 from fuser.graph.queries import Array, name_of
-from fuser.graph.seeding import seeded
+from fuser.graph.seeding import has_random_nodes, seeded
 from fuser.runtime import Feeds, Runtime, typed_for
 from fuser.runtime.capture import Capture
 from fuser.runtime.timing import timeout_after
@@ -76,7 +76,8 @@ class Batch:
         self._feeds: list[Feeds] = []
         self._numbers: list[int] = []
         self._slowest, self._thorough = 0.0, 0
-        self._perturbed: dict[tuple[int, bool], Trial] = {}
+        self._perturbed: dict[int, dict[int, Answers | RunError]] = defaultdict(dict)
+        """By the number of the perturbation, then by run."""
         self.answers: list[Answers] = []
 
     def fill(self, pending: deque[int], inputs: Sequence[Feeds], thorough: int) -> None:
@@ -119,24 +120,27 @@ class Batch:
 
     def _as_written(self, model: ir.Model, count: int) -> Trial:
         load = partial(Capture, self._runtime, model, self._inner, true_half=True)
-        return self._trial(load, self._feeds[:count])
+        return self._trial(load, range(count))
 
     def _as_loaded(self, model: ir.Model) -> Trial:
         load = partial(self._runtime.load, seeded(as_stored(model)))
-        return self._trial(load, [typed_for(model, feeds) for feeds in self._feeds])
+        return self._trial(load, range(len(self._feeds)), partial(typed_for, model))
 
-    def _trial(self, load: Callable[[], Any], inputs: Sequence[Feeds]) -> Trial:
+    def _trial(
+        self, load: Callable[[], Any], runs: Sequence[int], adapt: Callable[[Feeds], Feeds] = dict
+    ) -> Trial:
+        """The answers of a new session to the inputs of these runs."""
         trial: Trial = []
         try:
-            session = load() if inputs else None
+            session: Any = load() if runs else None
         except RunError as error:
-            return [error] * len(inputs)
-        for feeds, wanted in zip(inputs, self.answers, strict=False):
+            return [error] * len(runs)
+        for run in runs:
             try:
-                found = session.run(feeds, timeout_after(self._slowest))  # type: ignore[union-attr]
-                trial.append({name: Answer.of(found[name]) for name in wanted if name in found})
+                found = session.run(adapt(self._feeds[run]), timeout_after(self._slowest))
+                trial.append({name: Answer.of(found[name]) for name in self.answers[run] if name in found})
             except RunTimeout as error:
-                return trial + [error] * (len(inputs) - len(trial))
+                return trial + [error] * (len(runs) - len(trial))
             except RunError as error:
                 trial.append(error)
         return trial
@@ -187,30 +191,23 @@ class Batch:
     def _unexplained(self, differences: list[_Difference]) -> list[_Difference]:
         """The differences that rounding does not explain: no perturbation moves the original as far."""
         before = np.inf
-        perturbed = partial(
-            self._perturbation, with_inner=any(each.name in self._inner for each in differences)
-        )
         for number in range(_MOST_PERTURBATIONS):
+            differences = [each for each in differences if each.unexplained.any()]
             if number % 2 == 0:
                 left = sum(int(each.unexplained.sum()) for each in differences)
                 if not left or left > max(before / 2, _FEW_ELEMENTS):  # too many left to explain
                     break
                 before = left
-            for each in differences:
-                if each.unexplained.any() and isinstance(moved := perturbed(number)[each.run], dict):
-                    each.unexplained = each.unexplained & ~self._is_as_sensitive(each, moved[each.name])
-        return [
-            each
-            for each in differences
-            if each.unexplained.any() and not self._is_chaotic(each, perturbed(0))
-        ]
+            for each, moved in self._perturbed_answers(number, differences).items():
+                each.unexplained = each.unexplained & ~self._is_as_sensitive(each, moved)
+        differences = [each for each in differences if each.unexplained.any()]
+        first = self._perturbed_answers(0, differences)
+        return [each for each in differences if each not in first or not self._is_chaotic(each, first[each])]
 
-    def _is_chaotic(self, difference: _Difference, perturbed: Trial) -> bool:
+    def _is_chaotic(self, difference: _Difference, moved: Answer) -> bool:
         """Whether rounding moves so many elements far that a few perturbations will miss some."""
-        want, moved = self.answers[difference.run][difference.name], perturbed[difference.run]
-        if isinstance(moved, RunError):
-            return False
-        far = _relative_errors(want, moved[difference.name]) > _FAR * self._verdict.tolerance
+        want = self.answers[difference.run][difference.name]
+        far = _relative_errors(want, moved) > _FAR * self._verdict.tolerance
         return bool(difference.unexplained.sum() < _STRAYS * far.sum())
 
     def _is_as_sensitive(self, difference: _Difference, moved: Answer) -> Array:
@@ -219,15 +216,26 @@ class Batch:
             return np.array(want.structure != got.structure and moved.structure != original.structure)
         return np.asarray(want.distances(got) <= _MARGIN * original.distances(moved))
 
-    def _perturbation(self, number: int, with_inner: bool) -> Trial:
-        """The perturbed original's answers. Inner tensors are large, so they come only on demand."""
-        key = number, with_inner or (number, True) in self._perturbed
-        if key not in self._perturbed:
-            change, inner = Perturbation(number), self._inner if with_inner else ()
+    def _perturbed_answers(self, number: int, differences: list[_Difference]) -> dict[_Difference, Answer]:
+        """What the perturbed original gives for each tensor that differs, where it runs.
+
+        Most runs have no difference, and inner tensors are large, so both are asked for only on demand.
+        """
+        known = self._perturbed[number]
+
+        def is_missing(difference: _Difference) -> bool:
+            found = known.get(difference.run, {})
+            return isinstance(found, dict) and difference.name not in found
+
+        runs: Sequence[int] = sorted({each.run for each in differences if is_missing(each)})
+        if runs:
+            runs = range(runs[-1] + 1) if has_random_nodes(self._original) else runs
+            inner = self._inner if any(each.name in self._inner for each in differences) else ()
+            change = Perturbation(number)
             model = change.of_model(self._original)
             load = partial(Capture, self._runtime, model, inner, true_half=True, in_place=True)
-            self._perturbed[key] = self._trial(load, list(map(change.of_feeds, self._feeds)))
-        return self._perturbed[key]
+            known.update(zip(runs, self._trial(load, runs, change.of_feeds), strict=True))
+        return {each: found[each.name] for each in differences if isinstance(found := known[each.run], dict)}
 
     def _weigh_excuse(self, difference: _Difference) -> None:
         """Record a difference that is put down to rounding: as a doubt if most elements are far off."""

@@ -7,7 +7,7 @@ from onnx import helper
 
 import fuser
 from fuser import CheckError, InputError, Pass
-from fuser.reporting.summary import report_facts
+from fuser.reporting.summary import comparison_facts, report_facts
 from fuser.runtime import Runtime
 from fuser.verify import exact
 from tests.support import assert_same_answers, normal, ops, parse, random_feeds
@@ -141,6 +141,24 @@ def test_rounding_that_the_model_amplifies_blames_no_pass():
     assert report.verification.excused and not optimize(TWO_HEADS).report.verification.excused
     assert any("apart from elements" in fact.text for fact in report_facts(report))
     assert "bad" in optimize(model, [swapping("Abs", "Relu")]).report.left_out
+    result = optimize(model).model
+    for other, is_excused in ((result, True), (model, False)):
+        facts = comparison_facts(fuser.compare(model, other, timed=False))
+        assert any("apart from elements" in fact.text for fact in facts) == is_excused
+
+
+@pytest.mark.parametrize("noise", ["Mul(x, zero)", "RandomNormalLike(x)"])
+def test_the_original_is_perturbed_only_on_the_samples_that_differ_unless_it_is_random(noise, monkeypatch):
+    """A perturbed session that fell out of step would draw other numbers, and so excuse any error."""
+    model = parse(f"(float[4] x) => (float[4] y) {{ a = Relu(x)  n = {noise}  y = Add(a, n) }}", zero=0.0)
+    wrong = parse(f"(float[4] x) => (float[4] y) {{ a = Abs(x)  n = {noise}  y = Add(a, n) }}", zero=0.0)
+    samples = [{"x": np.full(4, -0.01 if index == 1 else index + 0.5)} for index in range(8)]
+    perturbed, of_feeds = set(), exact.Perturbation.of_feeds
+    monkeypatch.setattr(
+        exact.Perturbation, "of_feeds", lambda self, fed: perturbed.add(fed.label) or of_feeds(self, fed)
+    )
+    assert not fuser.compare(model, wrong, samples=samples, timed=False).same
+    assert len(perturbed) == (8 if "Random" in noise else 1)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ RUN_SECONDS = 600.0
 # Past these, weights go through files.
 ONE_FILE_BYTES = 2**31 - 2**24
 """Protobuf's limit, less a margin. A larger model keeps its weights in a second file."""
-IN_MEMORY_BYTES = 2**27
-"""A larger model reaches the runtime through files, because it copies a model in memory several times."""
+IN_MEMORY_BYTES = 2**24
+"""A larger model reaches the runtime through files, which it maps. Bytes it would copy several times."""
 RESIDENT_BYTES = 2**27
 """How much of the weights that passes make stays in memory. The rest goes to a temporary file."""

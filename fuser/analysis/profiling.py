@@ -9,7 +9,7 @@ import onnx_ir as ir
 from fuser.analysis.causes import Cause, find_causes
 from fuser.analysis.remedies import add_remedies
 from fuser.errors import InputError, RunError
-from fuser.files import as_stored
+from fuser.files import as_stored, reusing_weights
 from fuser.files.sources import Source, label, load
 from fuser.graph.names import with_named_nodes
 from fuser.options import RUN_OPTIONS, Progress, parse_options
@@ -35,6 +35,7 @@ class Profile:
     notes: list[str]
 
 
+@reusing_weights()
 def profile(model: Source, *, progress: Progress = lambda _: None, **keywords: Any) -> Profile:
     """Time each node as onnxruntime runs it. The keywords are those in `options.RUN_OPTIONS`."""
     options = parse_options(keywords, allowed=RUN_OPTIONS)

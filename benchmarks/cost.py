@@ -15,8 +15,8 @@ import onnx
 from benchmarks.long_chain import long_chain
 from benchmarks.selection import add_selection_arguments, selected_subjects
 from benchmarks.table import cell, markdown_table
+from benchmarks.timing import cpu_name
 from benchmarks.tools import PEERS, Tool, attempt, run_fuser, time_tool
-from fuser.runtime import cpu_name
 
 _SIZES = (5_000, 50_000)
 _run_unchecked = partial(run_fuser, verify=False, tune=False)

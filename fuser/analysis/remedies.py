@@ -51,8 +51,8 @@ def add_remedies(model: ir.Model, causes: Sequence[Cause], milliseconds: float, 
 def _time_remedies(
     model: ir.Model, curable: Sequence[Cause], options: Sequence[_Option], context: Context
 ) -> None:
-    feeds, optimized = context.samples.feeds[0], with_named_nodes(model)
-    prepare(optimized, context.options, context.samples, 0, [])
+    feeds = context.samples.feeds[0]
+    optimized = with_named_nodes(prepare(model, context.options, context.samples, 0, []))
     helpers = _passes_against(curable, optimized, context)
     speedup = gain(context, as_stored(model), optimized, feeds)
     for cause, names in zip(curable, helpers, strict=True):

@@ -60,7 +60,7 @@ class Transaction:
                 self._drafts.append(draft := Draft(file, path))
                 yield draft
                 file.flush()
-                if replaces:  # a power cut must not cost the old file too
+                if replaces and file.tell():  # a power cut must not cost the old file too
                     os.fsync(file.fileno())
 
     def _hidden_beside(self, path: Path) -> Path:

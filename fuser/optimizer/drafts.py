@@ -6,7 +6,6 @@ from typing import Any
 import onnx_ir as ir
 
 from fuser.accuracy.blocklist import Blocklist
-from fuser.graph.names import clone
 from fuser.optimizer.builds import BuildEnvironment
 from fuser.optimizer.lossy import LossyJob
 from fuser.optimizer.prepare import prepare
@@ -24,7 +23,7 @@ def draft(original: ir.Model, context: Context, **changes: Any) -> ir.Model:
     options = replace(context.options, strict=False, **changes)
     passes, decisions = select(None, options), context.decisions.replayed()
     opset = max((each.opset(original, options) for each in passes), default=0)
-    start = prepare(clone(original), options, context.samples, opset, [])
+    start = prepare(original, options, context.samples, opset, [])
     environment = BuildEnvironment(start, options, context.runtime, context.samples, lambda _: None, {})
     if not any(each.lossy for each in passes):
         return environment.build(passes, decisions).model

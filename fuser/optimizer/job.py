@@ -10,7 +10,6 @@ from fuser.accuracy.blocklist import Blocklist
 from fuser.errors import CheckError, RunError
 from fuser.files import as_stored, stored_bytes
 from fuser.graph.last_token import with_last_token
-from fuser.graph.names import clone
 from fuser.graph.queries import walk
 from fuser.optimizer.account import Account
 from fuser.optimizer.advice import Adviser
@@ -61,7 +60,7 @@ class Job:
         )
         self._passes = [each for each in passes if each.name not in report.left_out]
         opset = max((each.opset(original, options) for each in self._passes), default=0)
-        start = prepare(clone(original), options, self.samples, opset, report.notes)
+        start = prepare(original, options, self.samples, opset, report.notes)
         self._environment = BuildEnvironment(
             start, options, self.runtime, self.samples, progress, report.left_out
         )

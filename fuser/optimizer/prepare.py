@@ -6,6 +6,7 @@ import onnx_ir as ir
 from fuser.errors import InputError, RunError
 from fuser.files import from_proto
 from fuser.files.load import freeze_weights, has_weights_as_inputs
+from fuser.graph.names import clone
 from fuser.graph.operators import find_schema
 from fuser.graph.queries import dims, name_of, overridable_inputs, required_inputs, walk
 from fuser.graph.shapes import infer_model
@@ -20,7 +21,11 @@ from fuser.targets import TARGETS, Target
 def prepare(
     model: ir.Model, options: Options, samples: Samples, needed_opset: int, notes: list[str]
 ) -> ir.Model:
-    """Edits `model` and returns it. `notes` receives sentences for the summary."""
+    """An edited copy, or `model` itself if nothing is asked. `notes` receives sentences for the summary."""
+    oldest = max(needed_opset, OLDEST)
+    may_convert = options.opset is not None or model.opset_imports.get("", oldest) < oldest
+    if may_convert or samples.has_frozen_weights or options.fix_shape:
+        model = clone(model)
     weight_inputs = len(overridable_inputs(model.graph))
     if samples.has_frozen_weights:
         freeze_weights(model)

@@ -1,6 +1,9 @@
 """Exact passes keep the answers of random models, in any order and whatever the tuner decides."""
 
 import random
+from collections import defaultdict
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,6 +13,7 @@ from hypothesis import note
 import fuser
 from fuser.files import from_proto
 from fuser.rewriting.pass_manager import select
+from fuser.runtime import Session
 from tests.properties.strategies import KINDS, describe, examples, sketch_of
 from tests.support import parse, run, run_with_choices, session
 
@@ -59,6 +63,22 @@ def check_second_run(sketch):
     assert is_same, [name for name, record in again.report.passes.items() if record.rewrites]
 
 
+def check_tuned_job(sketch, seed):
+    """The real tuner, on a clock that charges each session at random. Its report must replay as a plan."""
+    rng = random.Random(seed)
+    costs = defaultdict(lambda: rng.choice([1, 2, 4]))
+
+    def time_in_turns(runs, rounds):
+        return [[costs[session] for session, _ in runs]] * rounds
+
+    options = {"samples": sketch.feeds()[0], "target": rng.choice(["onnx", "cpu"]), "verify": False}
+    with mock.patch.object(Session, "time_in_turns", time_in_turns), TemporaryDirectory() as folder:
+        tuned = fuser.optimize(sketch.model(), report=(plan := f"{folder}/plan.json"), **options).model
+        is_replayed = fuser.optimize(sketch.model(), plan=plan, tune=False, **options).model == tuned
+    assert is_replayed
+    assert_equivalent(sketch, tuned)
+
+
 IGNORES_NEGATIVE_AXES = run(
     parse("(float[0, 2] x) => (float[N, C] y) { y = ReduceMax<axes=[-1]>(x) }"),
     {"x": np.zeros((0, 2), np.float32)},
@@ -98,6 +118,12 @@ def test_passes_keep_the_answers_together_alone_and_shuffled(kind, seeds):
 @examples(30)
 def test_a_second_run_changes_nothing(kind, seeds):
     check_second_run(sketch_of(kind, seeds))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@examples(8)
+def test_a_tuned_job_keeps_the_answers_and_replays(kind, seeds):
+    check_tuned_job(sketch_of(kind, seeds), seeds[-1])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -64,12 +64,12 @@ def check_second_run(sketch):
 
 
 def check_tuned_job(sketch, seed):
-    """The real tuner, on a clock that charges each session at random. Its report must replay as a plan."""
+    """The real tuner, on a clock that gives each list of operators a random time."""
     rng = random.Random(seed)
     costs = defaultdict(lambda: rng.choice([1, 2, 4]))
 
     def time_in_turns(runs, rounds):
-        return [[costs[session] for session, _ in runs]] * rounds
+        return [[costs[tuple(node.op_type for node in each._model.graph)] for each, _ in runs]] * rounds
 
     options = {"samples": sketch.feeds()[0], "target": rng.choice(["onnx", "cpu"]), "verify": False}
     with mock.patch.object(Session, "time_in_turns", time_in_turns), TemporaryDirectory() as folder:

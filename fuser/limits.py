@@ -22,5 +22,7 @@ ONE_FILE_BYTES = 2**31 - 2**24
 """Protobuf's limit, less a margin. A larger model keeps its weights in a second file."""
 IN_MEMORY_BYTES = 2**24
 """A larger model reaches the runtime through files, which it maps. Bytes it would copy several times."""
+WEB_IN_MEMORY_BYTES = 2**29
+"""The same for onnxruntime-web, which maps nothing, and reads no subgraph's initializer from a file."""
 RESIDENT_BYTES = 2**27
 """How much of the weights that passes make stays in memory. The rest goes to a temporary file."""

@@ -12,7 +12,6 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from fuser import limits
 from fuser.files import wire
 from fuser.files.weights import bytes_of, no_scratch_space
 from fuser.files.writer import Outline, refer
@@ -36,15 +35,15 @@ class _Scratch(ExitStack):
 
     def write(self, outline: Outline) -> Path:
         known = {tensor: name for files in self._recent for tensor, name in files.items()}
-        files = {tensor: known.get(tensor) or str(next(self._numbers)) for _, tensor in outline.deferred}
+        files = {tensor: known[tensor] for _, tensor in outline.deferred if tensor in known}
         self._recent.append(files)
         for name in set(known.values()).difference(*(each.values() for each in self._recent)):
             with suppress(OSError):  # Windows keeps a file that a session has mapped
                 (self._folder / name).unlink()
-        for tensor, name in files.items():
-            if tensor not in known:
-                (self._folder / name).write_bytes(bytes_of(tensor))
         for proto, tensor in outline.deferred:
+            if tensor not in files:
+                (self._folder / (name := str(next(self._numbers)))).write_bytes(bytes_of(tensor))
+                files[tensor] = name  # only now, since the disk may be full
             refer(proto, files[tensor], 0, tensor.nbytes)
         (path := self._folder / "model.onnx").write_bytes(outline.proto.SerializeToString())
         return path
@@ -65,11 +64,11 @@ def reusing_weights() -> Iterator[None]:
 
 
 @contextmanager
-def for_runtime(model: ir.Model, expose: Sequence[str]) -> Iterator[bytes | str]:
-    """The model's bytes, or its path in a temporary folder, with `expose` as further outputs."""
+def for_runtime(model: ir.Model, expose: Sequence[str], most_bytes: int) -> Iterator[bytes | str]:
+    """The model's bytes, or past `most_bytes` its path in a temporary folder. `expose` adds outputs."""
     outline = Outline(model, as_seen_by_passes=True)
     outline.proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expose)
-    if outline.size <= limits.IN_MEMORY_BYTES:
+    if outline.size <= most_bytes:
         yield b"".join(wire.chunks(wire.pieces(outline)))
         return
     with _Scratch() as own:

@@ -13,7 +13,9 @@ from fuser.graph.meta import QUANTIZATION, SPARSE_PROTO
 from fuser.graph.operators import MICROSOFT
 from fuser.graph.queries import defined_values, name_of
 
-_LARGE = 2**13  # bytes; shape inference cannot read settings, such as axes, from a weights file
+_LARGE, _LARGE_INDICES = 2**13, 2**20
+"""In bytes. Shape inference cannot read settings, such as the sizes of a Split, from a weights file."""
+_INDICES = (ir.DataType.INT64, ir.DataType.INT32)
 type Deferred = tuple[onnx.TensorProto, ir.TensorProtocol]
 
 
@@ -128,7 +130,7 @@ class Outline:
         _annotate(proto, tensor)
         if tensor.dtype == ir.DataType.STRING:
             proto.string_data.extend(s.encode() if isinstance(s, str) else s for s in tensor.numpy().flat)
-        elif tensor.nbytes < _LARGE:
+        elif tensor.nbytes < (_LARGE_INDICES if tensor.dtype in _INDICES else _LARGE):
             proto.raw_data = tensor.tobytes()
         else:
             self.deferred.append((proto, tensor))

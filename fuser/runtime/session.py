@@ -84,11 +84,14 @@ class Session:
     def _current_worker(self) -> Worker:
         return Worker.current()
 
+    def _most_bytes(self) -> int:
+        return limits.IN_MEMORY_BYTES
+
     def _open(self) -> None:
         model, self._worker = self._model, self._current_worker()
         weakref.finalize(self, self._worker.close, self._key).atexit = False
         in_a_file = isinstance(model, Path) and nullcontext(str(model.absolute()))
-        with in_a_file or for_runtime(model, self._expose) as source:  # type: ignore[arg-type]
+        with in_a_file or for_runtime(model, self._expose, self._most_bytes()) as source:  # type: ignore[arg-type]
             self._output_names: list[str] = self._worker.call("load", self._key, source, vars(self._settings))
 
 

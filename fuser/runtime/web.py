@@ -51,6 +51,9 @@ class WebSession(Session):
     def _current_worker(self) -> Worker:
         return _worker(self._settings.threads)
 
+    def _most_bytes(self) -> int:
+        return limits.WEB_IN_MEMORY_BYTES
+
 
 def why_no_web(threads: int | None) -> str:
     """Why onnxruntime-web cannot run here and what to install, or nothing if it can."""
@@ -111,7 +114,9 @@ def _with_weights(source: bytes | str) -> dict[str, Any]:
     """The model and the weights files that it names, which WebAssembly cannot open by itself."""
     if isinstance(source, bytes):
         return {"model": source, "weights": []}
-    tensors = stored_tensors(ir.load(source, format="protobuf").graph)
+    model = ir.load(source, format="protobuf")
+    bodies = [model.graph, *(function.graph for function in model.functions.values())]
+    tensors = (tensor for body in bodies for tensor in stored_tensors(body))
     files = {str(each.location): each.path for each in tensors if isinstance(each, ir.ExternalTensor)}
     return {"model": source, "weights": [{"path": name, "data": path} for name, path in files.items()]}
 

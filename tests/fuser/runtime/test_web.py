@@ -187,12 +187,23 @@ def test_tensors_travel_unchanged(runtime, dtype, shape):
 
 @pytest.mark.web
 def test_weights_in_a_file_of_their_own(runtime, monkeypatch):
-    monkeypatch.setattr("fuser.limits.IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("fuser.limits.WEB_IN_MEMORY_BYTES", 0)
     model, feeds = (
         parse("(float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=normal(64, 64)),
         {"x": normal(1, 64)},
     )
     np.testing.assert_allclose(runtime.load(files.load(model)).run(feeds)["y"], *run(model, feeds), atol=1e-4)
+
+
+@pytest.mark.web
+def test_a_model_that_the_cpu_provider_would_map_may_have_weights_in_its_branches(runtime, monkeypatch):
+    monkeypatch.setattr("fuser.limits.IN_MEMORY_BYTES", 0)
+    ones = ", ".join(["1"] * 4096)
+    branch = f"g () => (float[4096] z) <float[4096] w = {{{ones}}}> {{ z = Add(x, w) }}"
+    branches = f"then_branch = {branch}, else_branch = {branch}"
+    model = parse(f"(float[4096] x, bool flag) => (float[4096] y) {{ y = If(flag) <{branches}> }}")
+    feeds = {"x": normal(4096), "flag": np.array(True)}
+    np.testing.assert_array_equal(runtime.load(files.load(model)).run(feeds)["y"], feeds["x"] + 1)
 
 
 @pytest.mark.web

@@ -149,6 +149,7 @@ def archive_declaring(shape):
         (archive_declaring((1, 3, 4)), "truncated"),
         (archive_declaring((1, 3, 10**12)), "limit"),
     ],
+    ids=lambda each: each if isinstance(each, str) else "file",  # a zip file's bytes hold the time
 )
 def test_a_bad_file_is_named_at_once(content, message, tmp_path):
     (tmp_path / "bad.npz").write_bytes(content)

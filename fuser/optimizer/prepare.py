@@ -22,13 +22,9 @@ def prepare(
     model: ir.Model, options: Options, samples: Samples, needed_opset: int, notes: list[str]
 ) -> ir.Model:
     """An edited copy, or `model` itself if nothing is asked. `notes` receives sentences for the summary."""
-    oldest = max(needed_opset, OLDEST)
-    may_convert = options.opset is not None or model.opset_imports.get("", oldest) < oldest
-    if may_convert or samples.has_frozen_weights or options.fix_shape:
-        model = clone(model)
     weight_inputs = len(overridable_inputs(model.graph))
     if samples.has_frozen_weights:
-        freeze_weights(model)
+        freeze_weights(model := clone(model))
         infer_model(model)
         if options.freeze_weights is None:
             notes.append(
@@ -43,25 +39,28 @@ def prepare(
     if options.last_token:
         notes.append("The result gives logits for the last position only.")
     if options.fix_shape:
-        _fix_shape(model, samples, notes)
-    _settle_opset(model, options, needed_opset, notes)
+        _fix_shape(model := clone(model), samples, notes)
+    if opset := _new_opset(model, options, needed_opset, notes):
+        convert_opset(model := clone(model), opset)
     return model
 
 
-def _settle_opset(model: ir.Model, options: Options, needed: int, notes: list[str]) -> None:
+def _new_opset(model: ir.Model, options: Options, needed: int, notes: list[str]) -> int | None:
+    """The opset to convert the model to, if any."""
     current = model.opset_imports.get("")
     if options.opset is not None:
         _check_opset_option(options.opset, needed)
-        convert_opset(model, options.opset)
-    elif current is not None and current < needed:
-        _raise_opset(model, current, needed, TARGETS[options.target], notes)
-    elif current is not None and current < OLDEST and changed_nodes(model, OLDEST):
+        return options.opset
+    if current is not None and current < needed:
+        return _raised_opset(model, current, needed, TARGETS[options.target], notes)
+    if current is not None and current < OLDEST and changed_nodes(model, OLDEST):
         notes.append(f"The opset rose from {current} to {OLDEST}, the oldest that onnxruntime supports.")
-        convert_opset(model, OLDEST)
+        return OLDEST
+    return None
 
 
-def _raise_opset(model: ir.Model, current: int, needed: int, target: Target, notes: list[str]) -> None:
-    """Raise the opset towards `needed`, but not to one in which an operator would lose its kernel."""
+def _raised_opset(model: ir.Model, current: int, needed: int, target: Target, notes: list[str]) -> int | None:
+    """The newest opset up to `needed` in which no operator loses its kernel, if that is a newer one."""
     used = {node.op_type for node in walk(model.graph) if not node.domain}
 
     def lost(opset: int) -> list[str]:
@@ -81,7 +80,8 @@ def _raise_opset(model: ir.Model, current: int, needed: int, target: Target, not
         )
     if reached > current:
         notes.append(f"The opset rose from {current} to {reached} for this precision.")
-        convert_opset(model, reached)
+        return reached
+    return None
 
 
 def _check_opset_option(opset: int, needed: int) -> None:

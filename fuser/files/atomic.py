@@ -60,7 +60,8 @@ class Transaction:
                 self._drafts.append(draft := Draft(file, path))
                 yield draft
                 file.flush()
-                if replaces and file.tell():  # a power cut must not cost the old file too
+                # A power cut must not cost the old file too. The empty draft of a trial never lands.
+                if replaces and file.tell():
                     os.fsync(file.fileno())
 
     def _hidden_beside(self, path: Path) -> Path:

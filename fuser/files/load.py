@@ -19,7 +19,7 @@ from fuser.files.save import PROTO_FOLDERS
 from fuser.files.validity import check_model
 from fuser.graph.meta import DECLARED_SHAPES, FOLDER
 from fuser.graph.names import Names, clone
-from fuser.graph.queries import name_of, overridable_inputs, rank, walk
+from fuser.graph.queries import name_of, overridable_inputs, rank, top_graphs, walk
 from fuser.graph.seeding import remember_seeds
 from fuser.graph.shapes import infer_model
 from fuser.options import PathLike
@@ -138,7 +138,7 @@ def _working_graph(proto: onnx.ModelProto, folders: Sequence[Path]) -> ir.Model:
 def _take_declared_shapes(model: ir.Model) -> dict[str, ir.Shape]:
     """Remove and return the declared shapes of inner tensors, which may be stale. Custom ops keep theirs."""
     taken: dict[str, ir.Shape] = {}
-    for body in (model.graph, *(function.graph for function in model.functions.values())):
+    for body in top_graphs(model):
         for node in walk(body):
             for value in node.outputs:
                 if (

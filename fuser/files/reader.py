@@ -22,6 +22,7 @@ from fuser.files.external import WeightsFiles
 from fuser.files.opaque import SPARSE, VERBATIM, MapType, Training, detached, has_map, parts
 from fuser.files.validity import check_size, significant_outputs
 from fuser.graph.meta import QUANTIZATION, SPARSE_PROTO
+from fuser.graph.queries import top_graphs
 
 Scope = ChainMap[str, Value]
 
@@ -51,7 +52,7 @@ class Reader:
         )
         if not self._in_order:
             try:
-                for each in [graph, *(function.graph for function in model.functions.values())]:
+                for each in top_graphs(model):
                     each.sort()
             except ValueError as error:
                 raise InputError("the graph has a cycle") from error

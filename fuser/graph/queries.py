@@ -154,6 +154,11 @@ def graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
             yield from graphs(body)
 
 
+def top_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The graphs that are nested in no other: the main one, and the body of each local function."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
 def defined_values(graph: ir.Graph) -> Iterator[Value]:
     """The graph's own inputs, initializers and node outputs, without those of its subgraphs."""
     yield from graph.inputs

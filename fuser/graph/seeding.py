@@ -7,7 +7,7 @@ import onnx_ir as ir
 from fuser.graph.meta import SEED
 from fuser.graph.names import clone
 from fuser.graph.operators import is_random
-from fuser.graph.queries import name_of, walk
+from fuser.graph.queries import name_of, top_graphs, walk
 
 
 def remember_seeds(model: ir.Model) -> None:
@@ -39,8 +39,7 @@ def seed_in_place(model: ir.Model) -> ir.Model:
 
 
 def _random_nodes(model: ir.Model) -> list[ir.Node]:
-    bodies = [model.graph, *(function.graph for function in model.functions.values())]
-    return [node for body in bodies for node in walk(body) if is_random(node)]
+    return [node for body in top_graphs(model) for node in walk(body) if is_random(node)]
 
 
 def _seed(node: ir.Node) -> int:

@@ -15,7 +15,7 @@ from fuser.errors import RunError
 from fuser.graph.editing import Builder, replace
 from fuser.graph.names import clone
 from fuser.graph.operators import HALF, MICROSOFT, argument
-from fuser.graph.queries import defined_values, graphs, is_op, operand, operands, walk
+from fuser.graph.queries import defined_values, graphs, is_op, operand, operands, top_graphs, walk
 from fuser.graph.shapes.declarations import contain_shared_names
 from fuser.runtime.session import Feeds, Session, Settings
 
@@ -46,7 +46,7 @@ def needs_emulation(model: ir.Model) -> bool:
 def emulation_of(model: ir.Model) -> ir.Model:
     """A copy for the CPU provider. It must be loaded as written: optimizations may remove the rounding."""
     copy = clone(model)
-    for body in (copy.graph, *(function.graph for function in copy.functions.values())):
+    for body in top_graphs(copy):
         for node in walk(body):
             _widen_attributes(node)
     for graph in list(graphs(copy.graph)):

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fuser import limits
 from fuser.errors import RunError
-from fuser.graph.queries import stored_tensors
+from fuser.graph.queries import stored_tensors, top_graphs
 from fuser.runtime.process import Worker
 from fuser.runtime.session import Feeds, Session
 from fuser.targets.target import WEB
@@ -115,8 +115,7 @@ def _with_weights(source: bytes | str) -> dict[str, Any]:
     if isinstance(source, bytes):
         return {"model": source, "weights": []}
     model = ir.load(source, format="protobuf")
-    bodies = [model.graph, *(function.graph for function in model.functions.values())]
-    tensors = (tensor for body in bodies for tensor in stored_tensors(body))
+    tensors = (tensor for body in top_graphs(model) for tensor in stored_tensors(body))
     files = {str(each.location): each.path for each in tensors if isinstance(each, ir.ExternalTensor)}
     return {"model": source, "weights": [{"path": name, "data": path} for name, path in files.items()]}
 

@@ -57,7 +57,7 @@ def time_results(
 ) -> dict[Candidate, float]:
     runners = {ORIGINAL: load_onnxruntime(original, threads)}
     runners |= {each.label: each.load(path, threads) for each, path in paths.items()}
-    runs = time_runs(runners, [*map(held_out.feed, range(RUNS))], arguments.seconds)
+    runs = time_runs(lambda _: runners, [*map(held_out.feed, range(RUNS))], arguments.seconds)
     return {each: median_speedup(runs, ORIGINAL, each.label) for each in paths}
 
 

@@ -16,7 +16,7 @@ from .results import Result, add_keep_argument, result_of, results_folder
 from .runtimes import Runner, load_onnxruntime, load_openvino
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, geometric_mean_cell, markdown_table
-from .timing import RUNS, Rounds, describe_machine, is_noisy, median_speedup, time_runs
+from .timing import RUNS, describe_machine, is_noisy, median_speedup, time_runs
 from .tools import PEERS, Tool, attempt, run_fuser
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 8, 4
@@ -81,8 +81,9 @@ def load_and_try(name: str, path: Path, threads: int, feed: Feed) -> Runner:
     return runner
 
 
-def error_against(original: Path, runner: Runner, threads: int, feeds: list[Feed]) -> float:
+def error_against(original: Path, result: Path, threads: int, feeds: list[Feed]) -> float:
     reference = load_onnxruntime(original, threads, optimized=False)
+    runner = load_onnxruntime(result, threads)
     return largest_error([reference(feed) for feed in feeds], [runner(feed) for feed in feeds])
 
 
@@ -97,21 +98,24 @@ def measure(
     files = {name: result.path for name, result in results.items() if result}
     files |= {OPENVINO: original} if arguments.openvino else {}
     feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED, scale)
-    runs: list[Rounds] = []
-    for feed in feeds[:RUNS]:  # each in new sessions, since where one's buffers land can move it by a tenth
+
+    def load(feed: Feed) -> dict[str, Runner]:
         runners = {ORIGINAL: load_onnxruntime(original, threads)}
         for name, path in files.items():
             if runner := attempt(f"{subject.name}: {name}", load_and_try, name, path, threads, feed):
                 runners[name] = runner
-        runs += time_runs(runners, [feed], arguments.seconds / RUNS)
+        return runners
+
+    runs = time_runs(load, feeds[:RUNS], arguments.seconds)
     if any(is_noisy(rounds) for run in runs for rounds in run.values()):
         print(f"{subject.name}: unsteady timings; is the machine busy?", file=sys.stderr)
     speedups = {
-        name: median_speedup(runs, ORIGINAL, name) if name in runners else None for name in [*results, *files]
+        name: median_speedup(runs, ORIGINAL, name) if name in runs[-1] else None
+        for name in [*results, *files]
     }
     error = None
-    if FUSER in runners:
-        error = attempt(f"{subject.name}: {FUSER}", error_against, original, runners[FUSER], threads, feeds)
+    if FUSER in runs[-1]:
+        error = attempt(f"{subject.name}: {FUSER}", error_against, original, files[FUSER], threads, feeds)
     seconds = median(median(run[ORIGINAL]) for run in runs)
     tool_seconds = {name: result.seconds if result else None for name, result in results.items()}
     return Measurement(subject.name, seconds, speedups, error, tool_seconds)

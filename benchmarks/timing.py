@@ -58,11 +58,14 @@ def time_rounds(candidates: Mapping[str, Callable[[], object]], seconds: float) 
 
 
 def time_runs(
-    runners: Mapping[str, Callable[[Feed], object]], feeds: Sequence[Feed], seconds: float
+    load: Callable[[Feed], Mapping[str, Callable[[Feed], object]]], feeds: Sequence[Feed], seconds: float
 ) -> list[Rounds]:
-    """One run of rounds on each input. The runs share the `seconds`."""
+    """One run of rounds on each input, with the candidates that `load` gives. The runs share the `seconds`.
+
+    New sessions for each run are steadier, since where one's buffers land can move it by a tenth.
+    """
     return [
-        time_rounds({name: partial(runner, feed) for name, runner in runners.items()}, seconds / len(feeds))
+        time_rounds({name: partial(run, feed) for name, run in load(feed).items()}, seconds / len(feeds))
         for feed in feeds
     ]
 

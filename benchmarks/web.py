@@ -12,7 +12,7 @@ from models.trained import ZooModel
 from .results import Result, add_keep_argument, result_of, results_folder
 from .selection import HELD_OUT_SEED, Subject, add_selection_arguments, selected_subjects
 from .table import cell, markdown_table
-from .timing import RUNS, Rounds, median_speedup, time_runs
+from .timing import RUNS, median_speedup, time_runs
 from .tools import run_fuser
 
 TOOL_SAMPLES, HELD_OUT_SAMPLES = 32, 24
@@ -29,13 +29,15 @@ def measure(subject: Subject, precision: str, runtime: Runtime, folder: Path) ->
     assert runtime.threads is not None
     original, result = subject.original(folder), web_result(subject, precision, runtime.threads, folder).path
     feeds = subject.model.feeds(HELD_OUT_SAMPLES, HELD_OUT_SEED)
-    runs: list[Rounds] = []
-    for feed in feeds[:RUNS]:
-        before, after = runtime.load(original), runtime.load(result)
-        runs += time_runs({"before": before.run, "after": after.run}, [feed], SECONDS / RUNS)
+    files = {"before": original, "after": result}
+    runs = time_runs(
+        lambda _: {name: runtime.load(path).run for name, path in files.items()}, feeds[:RUNS], SECONDS
+    )
     row = {precision: cell(median_speedup(runs, "before", "after"))}
     if precision != "fp32" and isinstance(subject.model, ZooModel) and subject.model.agreement:
-        answers = ([[*session.run(fed).values()] for fed in feeds] for session in (before, after))
+        answers = (
+            [[*session.run(fed).values()] for fed in feeds] for session in map(runtime.load, files.values())
+        )
         row[f"Agreement in {precision}"] = cell(subject.model.agreement(*answers), "{:.4f}")
         row[f"Size in {precision}"] = cell(result.stat().st_size / original.stat().st_size)
     return row
